@@ -1,0 +1,1 @@
+"""Metrics, protocols, reports and benchmarks."""

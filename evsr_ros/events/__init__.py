@@ -1,0 +1,1 @@
+"""Event streams: wire formats, decoding, buffering and their tensor forms."""

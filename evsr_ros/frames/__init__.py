@@ -1,0 +1,1 @@
+"""Camera frames: their types, encodings and calibration."""

@@ -1,0 +1,1 @@
+"""The models, behind one two-step interface, and their shipped weights."""

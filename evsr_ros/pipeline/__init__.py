@@ -1,0 +1,1 @@
+"""Keyframes and events in, frames out, with no ROS."""

@@ -1,0 +1,1 @@
+"""Readers and writers of bags, videos and event-camera files."""

@@ -1,0 +1,1 @@
+"""How the two sensors relate: clocks, geometry and their calibration."""

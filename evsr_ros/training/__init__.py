@@ -1,0 +1,1 @@
+"""The event simulator, training scenes and the training loop."""
