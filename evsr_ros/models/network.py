@@ -55,6 +55,8 @@ class Clips:
     velocity per interval. NaN where it is not known, as in footage."""
     earlier: Pair
     """The interval that ends where `pair` starts, for causal models."""
+    midway: Tensor
+    """(B, 6, H, W): `motion` at time 0.5."""
 
 
 @dataclass(frozen=True)
