@@ -12,6 +12,7 @@ DARK = 0.02
 LUMA = (0.299, 0.587, 0.114)
 _CHANGED = 0.06
 """A smaller change of log brightness is noise, and says nothing of the thresholds."""
+_TELLING_CHANGE = 20.0
 _PRIOR_EVENTS = 2.0
 _THRESHOLD_RANGE = (0.02, 1.5)
 
@@ -73,3 +74,14 @@ def fit_contrast(products: Tensor, prior: Contrast) -> Tensor:
     fitted = torch.stack([off * to_on - both * to_off, on * to_off - both * to_on], 1)
     determinant = (on * off - both * both).clamp_min(_PRIOR_EVENTS)
     return (fitted / determinant[:, None]).clamp(*_THRESHOLD_RANGE)
+
+
+def explained(products: list[list[float]]) -> float | None:
+    """From one sample's `moments`, the correlation of net events with the change, if positive.
+
+    None where too little changed to tell.
+    """
+    (on, both, to_on), (_, off, to_off), (_, _, change) = products
+    if change < _TELLING_CHANGE:
+        return None
+    return max(to_on + to_off, 0.0) / max((on + 2 * both + off) * change, 1e-9) ** 0.5

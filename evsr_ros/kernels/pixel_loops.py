@@ -1,0 +1,319 @@
+"""The loops behind `models.realtime.pixels_cpu`. They check no bounds: call them through it.
+
+Every constant is float32 and every index unsigned, or the loops would not vectorise.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba import prange
+from numpy import float32 as f32
+from numpy import uint32 as u32
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int32]
+
+MARGIN = 5
+"""How far a source's border is repeated, so that `warp` need not clamp each tap."""
+_0, _1, _2, _4, _HALF = f32(0), f32(1), f32(2), f32(4), f32(0.5)
+
+# Sharing torch's OpenMP threads spares two pools from spinning against each other.
+numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": True, "error_model": "numpy"}
+_serial = numba.njit(**_OPTIONS)
+_parallel = numba.njit(parallel=True, **_OPTIONS)
+
+
+@_serial
+def _clamp(x: Any, low: Any, high: Any) -> Any:
+    return min(max(x, low), high)
+
+
+@_serial
+def _squash(x: f32) -> f32:
+    return x / np.sqrt(x * x + _1)
+
+
+@_serial
+def _exp(x: f32) -> f32:
+    """Within 1e-5 from -4 to 4. The library's does not vectorise."""
+    x = x * f32(1 / 16)
+    y = _1 + x * (_1 + x * (_HALF + x * (f32(1 / 6) + x * (f32(1 / 24) + x * f32(1 / 120)))))
+    y = (y * y) * (y * y)
+    return (y * y) * (y * y)
+
+
+@_serial
+def cubic(t: f32) -> tuple[f32, f32, f32, f32]:
+    """The weights of the pixels at -1, 0, 1 and 2 for a place `t` from 0 to 1, as torch's."""
+    a, s = f32(-0.75), _1 - t
+    near = ((a + _2) * t - (a + f32(3))) * t * t + _1
+    far = ((a + _2) * s - (a + f32(3))) * s * s + _1
+    return a * t * s * s, near, far, a * s * t * t
+
+
+@_serial
+def count(planes: Floats, index: Indices, weight: Floats) -> None:
+    for i in range(len(index)):
+        planes[u32(weight[i] < _0), u32(index[i])] += abs(weight[i])
+
+
+@_serial
+def spread(
+    planes: Floats, time: NDArray[np.int64], index: Indices, weight: Floats, start: int, step: f32
+) -> None:
+    rate = _1 / step
+    for i in range(len(index)):
+        position = f32(time[i] - start) * rate
+        low = np.floor(position)
+        upper = weight[i] * (position - low)
+        if 0 <= low < len(planes):
+            planes[u32(low), u32(index[i])] += weight[i] - upper
+        if 0 <= low + 1 < len(planes):
+            planes[u32(low + 1), u32(index[i])] += upper
+
+
+@_parallel
+def describe(
+    ends: Floats,
+    seen: Floats,
+    on: f32,
+    off: f32,
+    share: f32,
+    future: f32,
+    constants: Floats,
+    description: Floats,
+    carried: Floats,
+) -> None:
+    """`future` is 0 where events after the instant must not count, else 1."""
+    dark, limit, clock = constants[0], constants[1], constants[2]
+    double = on + off
+    for y in prange(ends.shape[1]):
+        for x in range(ends.shape[2]):
+            luma0, luma1, on0, off0 = ends[0, y, x], ends[1, y, x], seen[0, y, x], seen[1, y, x]
+            on1, off1 = (ends[2, y, x] - on0) * future, (ends[3, y, x] - off0) * future
+            change0 = _clamp(on0 * on - off0 * off, -limit, limit)
+            change1 = _clamp(on1 * on - off1 * off, -limit, limit)
+            from0 = _clamp((luma0 + dark) * _exp(change0) - dark, _0, _1)
+            gap = _clamp((luma1 + dark) * _exp(-change1) - dark, _0, _1) - from0
+            busy0, busy1 = on0 + off0, on1 + off1
+            base = from0 + future * gap * (busy0 + clock * share) / (busy0 + busy1 + clock)
+            carried[0, y, x], carried[1, y, x] = base, gap
+            step = double * (base + f32(0.1))
+            description[y, 8 * x] = base * _4 - _2
+            description[y, 8 * x + 1] = gap * _4
+            description[y, 8 * x + 2] = (luma0 + share * (luma1 - luma0) - base) * _4
+            description[y, 8 * x + 3] = _squash(change0)
+            description[y, 8 * x + 4] = _squash(busy0 * double)
+            description[y, 8 * x + 5] = _squash(busy1 * double)
+            description[y, 8 * x + 6] = _squash(seen[2, y, x] * step) * _4
+            description[y, 8 * x + 7] = _squash(seen[3, y, x] * step) * _4
+
+
+@_serial
+def _cubic_pair(plane: Floats, at: Any, w: tuple[f32, f32, f32, f32]) -> tuple[f32, f32]:
+    """Two neighbouring results of a row, whose taps start at `at`."""
+    a, b, c = plane[u32(at)], plane[u32(at + 1)], plane[u32(at + 2)]
+    d, e = plane[u32(at + 3)], plane[u32(at + 4)]
+    return w[0] * a + w[1] * b + w[2] * c + w[3] * d, w[0] * b + w[1] * c + w[2] * d + w[3] * e
+
+
+@_serial
+def _linear_pair(plane: Floats, at: Any, t: f32) -> tuple[f32, f32]:
+    a, b, c = plane[u32(at)], plane[u32(at + 1)], plane[u32(at + 2)]
+    return a + t * (b - a), b + t * (c - b)
+
+
+@_parallel
+def warp(
+    source: Floats, flow: Floats, first: int, base: Floats, moved: Floats, misfit: Floats, slot: int
+) -> None:
+    """Move a flat, padded source by channels `first` and `first + 1` of (H/2, W/2, 2S) `flow`."""
+    height, width = base.shape
+    pitch = width + 2 * MARGIN
+    area = pitch * (height + 2 * MARGIN)
+    for row in prange(height // 2):
+        y = 2 * row
+        for column in range(width // 2):
+            x = 2 * column
+            u = f32(x) + flow[row, column, u32(first)]
+            v = f32(y) + flow[row, column, u32(first + 1)]
+            left, top = np.floor(u), np.floor(v)
+            u, v = u - left, v - top
+            # Clamped as integers, so that not even a NaN can leave the source.
+            at = (
+                (_clamp(int(top), -3, height) + MARGIN) * pitch
+                + _clamp(int(left), -3, width)
+                + MARGIN
+            )
+            across, w = cubic(u), cubic(v)
+            r0 = _cubic_pair(source, at - pitch - 1, across)
+            r1 = _cubic_pair(source, at - 1, across)
+            r2 = _cubic_pair(source, at + pitch - 1, across)
+            r3 = _cubic_pair(source, at + 2 * pitch - 1, across)
+            r4 = _cubic_pair(source, at + 3 * pitch - 1, across)
+            for side in range(2):
+                upper = w[0] * r0[side] + w[1] * r1[side] + w[2] * r2[side] + w[3] * r3[side]
+                lower = w[0] * r1[side] + w[1] * r2[side] + w[2] * r3[side] + w[3] * r4[side]
+                moved[0, y, x + side], moved[0, y + 1, x + side] = upper, lower
+                misfit[row, column, u32(slot + side)] = (upper - base[y, x + side]) * _4
+                misfit[row, column, u32(slot + 2 + side)] = (lower - base[y + 1, x + side]) * _4
+            for channel in range(1, 3):
+                r0 = _linear_pair(source, at + channel * area, u)
+                r1 = _linear_pair(source, at + channel * area + pitch, u)
+                r2 = _linear_pair(source, at + channel * area + 2 * pitch, u)
+                for side in range(2):
+                    moved[channel, y, x + side] = r0[side] + v * (r1[side] - r0[side])
+                    moved[channel, y + 1, x + side] = r1[side] + v * (r2[side] - r1[side])
+
+
+@_parallel
+def blend(
+    controls: Floats,
+    carried: Floats,
+    first: Floats,
+    last: Floats,
+    share: f32,
+    gain: f32,
+    ycc: Floats,
+) -> None:
+    for row in prange(controls.shape[0]):
+        for column in range(controls.shape[1]):
+            mix = share + controls[row, column, 16]
+            blue, red = gain * controls[row, column, 17], gain * controls[row, column, 18]
+            for k in range(4):
+                y, x = u32(2 * row + k // 2), u32(2 * column + k % 2)
+                integrated = carried[0, y, x] + controls[row, column, k] * carried[1, y, x]
+                side = share + controls[row, column, 4 + k]
+                warped = first[0, y, x] + side * (last[0, y, x] - first[0, y, x])
+                trust = _HALF + _HALF * _squash(controls[row, column, 8 + k] * _2)
+                residual = gain * controls[row, column, 12 + k]
+                ycc[0, y, x] = integrated + trust * (warped - integrated) + residual
+                ycc[1, y, x] = first[1, y, x] + mix * (last[1, y, x] - first[1, y, x]) + blue
+                ycc[2, y, x] = first[2, y, x] + mix * (last[2, y, x] - first[2, y, x]) + red
+
+
+@_parallel
+def widen(
+    ycc: Floats, sharpness: f32, green: Floats, starts: Indices, weights: Floats, wide: Floats
+) -> None:
+    """Sharpen, turn into RGB levels from 0 to 255, and enlarge each row.
+
+    `ycc` may be larger than the (C, H, W') `wide` needs; `starts[-1]` is the width in use.
+    """
+    channels, height, outputs = wide.shape
+    width = starts[-1]
+    for y in prange(height):
+        above, below = u32(max(np.int64(y) - 1, 0)), u32(min(np.int64(y) + 1, height - 1))
+        line = np.empty((3, width + 4), np.float32)
+        for x in range(width):
+            line[0, x + 2] = ycc[0, y, x]
+        line[0, 1], line[0, width + 2] = line[0, 2], line[0, width + 1]
+        for x in range(width):
+            around = ycc[0, above, x] + ycc[0, below, x] + line[0, x + 1] + line[0, x + 3]
+            line[1, x + 2] = line[0, x + 2] + sharpness * (_4 * line[0, x + 2] - around)
+        for x in range(width):
+            sharp, blue, red = line[1, x + 2], ycc[1, y, x], ycc[2, y, x]
+            if channels == 1:
+                blue = red = _0
+            line[0, x + 2] = _clamp(sharp + red, _0, _1) * f32(255)
+            line[1, x + 2] = _clamp(sharp + green[0] * blue + green[1] * red, _0, _1) * f32(255)
+            line[2, x + 2] = _clamp(sharp + blue, _0, _1) * f32(255)
+        for c in range(3):
+            line[c, 0] = line[c, 1] = line[c, 2]
+            line[c, width + 2] = line[c, width + 3] = line[c, width + 1]
+        for x in range(outputs):
+            at = starts[x]
+            a, b, c, d = u32(at), u32(at + 1), u32(at + 2), u32(at + 3)
+            wa, wb, wc, wd = weights[x, 0], weights[x, 1], weights[x, 2], weights[x, 3]
+            wide[0, y, x] = wa * line[0, a] + wb * line[0, b] + wc * line[0, c] + wd * line[0, d]
+            if channels == 3:
+                wide[1, y, x] = (
+                    wa * line[1, a] + wb * line[1, b] + wc * line[1, c] + wd * line[1, d]
+                )
+                wide[2, y, x] = (
+                    wa * line[2, a] + wb * line[2, b] + wc * line[2, c] + wd * line[2, d]
+                )
+
+
+@_serial
+def _add_detail(
+    row: Floats, detail: Floats, moves: Indices, gate: Floats, y: int, last: int
+) -> None:
+    width = np.int32(len(row))
+    for x in range(len(row)):
+        source_row = _clamp(np.int32(y + moves[1, x]), np.int32(0), np.int32(last))
+        moves[2, x] = source_row * width + moves[0, x]
+    for x in range(len(row)):
+        row[x] += gate[x] * detail[u32(moves[2, x])]
+
+
+@_serial
+def _write_row(
+    wide: Floats, start: int, weights: Floats, extra: Floats, out: NDArray[np.uint8]
+) -> None:
+    last = wide.shape[1] - 1
+    taps = (
+        u32(_clamp(start - 2, 0, last)),
+        u32(_clamp(start - 1, 0, last)),
+        u32(_clamp(start, 0, last)),
+        u32(_clamp(start + 1, 0, last)),
+    )
+    wa, wb, wc, wd = weights[0], weights[1], weights[2], weights[3]
+    channels, width = wide.shape[0], len(extra)
+    levels = np.empty((channels, width), np.uint8)
+    for c in range(channels):
+        ra, rb, rc, rd = wide[c, taps[0]], wide[c, taps[1]], wide[c, taps[2]], wide[c, taps[3]]
+        level = levels[c]
+        for x in range(width):
+            value = wa * ra[x] + wb * rb[x] + wc * rc[x] + wd * rd[x] + extra[x]
+            level[x] = np.int32(_clamp(value, _0, f32(255)))
+    red, green, blue = levels[0], levels[channels // 2], levels[channels - 1]
+    if channels == 1:
+        for x in range(width):
+            out[x] = red[x]
+    else:
+        for x in range(width):
+            out[3 * x], out[3 * x + 1], out[3 * x + 2] = red[x], green[x], blue[x]
+
+
+@_parallel
+def heighten(
+    wide: Floats,
+    starts: Indices,
+    weights: Floats,
+    bands: Indices,
+    columns: Indices,
+    detail0: Floats,
+    detail1: Floats,
+    detail2: Floats,
+    details: int,
+    flow: Floats,
+    gates: Floats,
+    zoom: Floats,
+    out: NDArray[np.uint8],
+) -> None:
+    """Enlarge each column and add the moved details. Cell row r covers rows `bands[r:r + 2]`."""
+    height, width = len(out), len(columns)
+    for row in prange(len(bands) - 1):
+        moves = np.empty((3, 3, width), np.int32)
+        gate = np.empty((3, width), np.float32)
+        extra = np.empty(width, np.float32)
+        for n in range(details):
+            for x in range(width):
+                column = u32(columns[x])
+                across = np.int32(np.rint(flow[row, column, 2 * n] * zoom[0]))
+                moves[n, 0, x] = _clamp(x + across, 0, width - 1)
+                moves[n, 1, x] = np.int32(np.rint(flow[row, column, 2 * n + 1] * zoom[1]))
+                gate[n, x] = gates[row, column, n] * f32(255)
+        for y in range(bands[row], bands[row + 1]):
+            for x in range(width):
+                extra[x] = _HALF
+            for n in range(details):
+                detail = detail0 if n == 0 else detail1 if n == 1 else detail2
+                _add_detail(extra, detail, moves[n], gate[n], y, height - 1)
+            _write_row(wide, starts[y], weights[y], extra, out[y])

@@ -1,0 +1,40 @@
+"""`physics`: event integration with fitted thresholds, and bicubic enlargement. Nothing is learned."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from evsr_ros.models.brightness import DARK, to_ycc
+from evsr_ros.models.realtime.motion import lucas_kanade
+from evsr_ros.models.realtime.tally import TallyStream
+
+_FLOW_SPAN = 1 / 8
+"""Velocity is read from how the picture changes over this part of an interval."""
+
+
+class PhysicsStream(TallyStream):
+    def _advance(self, image: Tensor) -> None:
+        self.take_keyframe(to_ycc(self.padded(image)))
+
+    def _render(self, stamp_ns: int, extras: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        seen = self.seen(stamp_ns)
+        share = seen.new_full((1,), 0.0 if self.layout.causal else self.phase(stamp_ns))
+        _, carried = self.steps.describe(
+            self.ends, seen, self.thresholds, share, self.layout.causal
+        )
+        y, gap = carried.split(1, 1)
+        faded = torch.lerp(self.keyframes[0], self.keyframes[-1], share)
+        # Events scale all colours alike.
+        ycc = torch.cat([y, faded[:, 1:] * ((y + DARK) / (faded[:, :1] + DARK)).clamp_max(2)], 1)
+        image = self.finished(ycc, [], y, y)
+        if not extras:
+            return image, None, None
+        step = self.thresholds.mean() * (y + DARK)
+        # The window before the instant weighs its events by a half, on average.
+        earlier = y - 2 * seen[:, 2:3] * step
+        velocity = lucas_kanade(*(functional.avg_pool2d(x, 2) for x in (earlier, y)))[0]
+        busy = functional.avg_pool2d(seen[:, :2].sum(1, keepdim=True), 5, 1, 2).clamp_max(1)
+        error = functional.avg_pool2d(0.25 * (gap.abs() + step * busy), 3, 1, 1)
+        return image, velocity * (4 / _FLOW_SPAN), error

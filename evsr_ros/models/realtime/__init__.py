@@ -1,0 +1,1 @@
+"""Our own network, in the sizes `fast` and `fine`, for both modes."""

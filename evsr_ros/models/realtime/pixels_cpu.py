@@ -1,0 +1,122 @@
+"""The steps of `pixels`, compiled for one picture on the CPU. Tests hold them to that definition."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from evsr_ros.kernels import pixel_loops as loops
+from evsr_ros.kernels.pixel_loops import Floats, Indices
+from evsr_ros.models.brightness import DARK, LUMA
+from evsr_ros.models.realtime import pixels
+from evsr_ros.models.upscaler import sharpness
+
+_CONSTANTS = np.array([DARK, pixels.MAX_LOG_CHANGE, pixels.CLOCK_EVENTS], np.float32)
+_GREEN = np.array([-LUMA[2] / LUMA[1], -LUMA[0] / LUMA[1]], np.float32)
+
+
+def share_threads() -> None:
+    """Make this thread's compiled loops use as many cores as torch does."""
+    threads = torch.get_num_threads()
+    if numba.get_num_threads() != threads:
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    # Starting numba's threads resets OpenMP's count, which is torch's too.
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+
+
+def count(planes: Tensor, index: Tensor, weight: Tensor) -> None:
+    loops.count(planes.numpy(), index.numpy(), weight.numpy())
+
+
+def spread(
+    planes: Tensor, time: Tensor, index: Tensor, weight: Tensor, start: int, step: float
+) -> None:
+    loops.spread(
+        planes.numpy(), time.numpy(), index.numpy(), weight.numpy(), start, np.float32(step)
+    )
+
+
+def source(ycc: Tensor) -> Tensor:
+    return functional.pad(ycc, (loops.MARGIN,) * 4, mode="replicate").flatten()
+
+
+def describe(
+    ends: Tensor, seen: Tensor, contrast: Tensor, share: Tensor, causal: bool
+) -> tuple[Tensor, Tensor]:
+    share_threads()
+    height, width = ends.shape[-2:]
+    description = np.empty((height, width * pixels.DESCRIPTION_CHANNELS), np.float32)
+    carried = np.empty((1, 2, height, width), np.float32)
+    on, off = contrast.numpy()[0]
+    known = ends.numpy()[0], seen.numpy()[0], on, off, share.numpy()[0], np.float32(not causal)
+    loops.describe(*known, _CONSTANTS, description, carried[0])
+    return _channels_first(description.reshape(height, width // 2, -1)), torch.from_numpy(carried)
+
+
+def warp(sources: list[Tensor], flow: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
+    base, flows = carried.numpy()[0, 0], _channels_last(flow)
+    moved = np.empty((1, len(sources), 3, *base.shape), np.float32)
+    misfit = np.empty((*flows.shape[:2], 4 * len(sources)), np.float32)
+    for number, padded in enumerate(sources):
+        loops.warp(padded.numpy(), flows, 2 * number, base, moved[0, number], misfit, 4 * number)
+    return _channels_first(misfit), torch.from_numpy(moved)
+
+
+def blend(controls: Tensor, carried: Tensor, moved: Tensor, share: Tensor) -> Tensor:
+    pictures = moved.numpy()[0]
+    ycc = np.empty_like(pictures[:1])
+    candidates = carried.numpy()[0], pictures[0], pictures[-1]
+    gain = np.float32(pixels.RESIDUAL_GAIN)
+    loops.blend(_channels_last(controls), *candidates, share.numpy()[0], gain, ycc[0])
+    return torch.from_numpy(ycc)
+
+
+def finish(
+    ycc: Tensor,
+    details: list[Tensor],
+    flow: Tensor,
+    gates: Tensor,
+    shape: tuple[int, int, int],
+    size: tuple[int, int],
+) -> Tensor:
+    share_threads()
+    height, width, channels = shape
+    across, across_weights, columns, _ = _plan(width, size[1])
+    down, down_weights, _, bands = _plan(height, size[0])
+    wide = np.empty((channels, height, size[1]), np.float32)
+    strength = np.float32(sharpness(size[1] / width))
+    loops.widen(ycc.contiguous().numpy()[0], strength, _GREEN, across, across_weights, wide)
+    flat = [*(detail.numpy().ravel() for detail in details), *[_GREEN] * (3 - len(details))]
+    zoom = np.array([size[1] / width, size[0] / height], np.float32)
+    moves = len(details), _channels_last(flow), _channels_last(gates), zoom
+    image = np.empty((*size, channels), np.uint8)
+    loops.heighten(
+        wide, down, down_weights, bands, columns, *flat, *moves, image.reshape(size[0], -1)
+    )
+    return torch.from_numpy(image)
+
+
+@lru_cache(maxsize=16)
+def _plan(inputs: int, outputs: int) -> tuple[Indices, Floats, Indices, Indices]:
+    """For each output along a side: its first tap plus 2, its weights and its cell; and each
+    cell's first output."""
+    place = (np.arange(outputs) + 0.5) * inputs / outputs - 0.5
+    starts = np.append(np.floor(place) + 1, inputs).astype(np.int32)
+    weights = np.array([loops.cubic(t) for t in (place % 1).astype(np.float32)], np.float32)
+    cells = pixels.cells(inputs, outputs, torch.device("cpu")).numpy().astype(np.int32)
+    return starts, weights, cells, cells.searchsorted(np.arange(cells[-1] + 2)).astype(np.int32)
+
+
+def _channels_last(x: Tensor) -> Floats:
+    return np.ascontiguousarray(x.numpy()[0].transpose(1, 2, 0))
+
+
+def _channels_first(x: NDArray[np.float32]) -> Tensor:
+    return torch.from_numpy(x[None]).permute(0, 3, 1, 2)

@@ -1,0 +1,100 @@
+"""The real-time network on a stream of keyframes and events."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from evsr_ros.models.brightness import to_ycc
+from evsr_ros.models.devices import Replayed
+from evsr_ros.models.interface import Contrast
+from evsr_ros.models.realtime.motion import VOXEL_BINS
+from evsr_ros.models.realtime.network import RealtimeNet
+from evsr_ros.models.realtime.renderer import Context
+from evsr_ros.models.realtime.tally import TallyStream
+from evsr_ros.models.timeline import Layout
+
+
+class RealtimeStream(TallyStream):
+    _context: Context
+
+    def __init__(self, network: RealtimeNet, layout: Layout, contrast: Contrast | None) -> None:
+        super().__init__(layout, contrast)
+        self._network = network
+        self._renderer = network.predict if layout.causal else network.interpolate
+        self._enlarges = layout.size != layout.shape[:2]
+        self._sources: list[Any] = []
+        self._details: list[Tensor] = []
+        self._gates = self.planes(2)[..., ::2, ::2].contiguous().fill_(1)
+        self._flow_at_rest = torch.zeros_like(self._gates)
+        replayed: Callable[..., Any] = Replayed if layout.device.type == "cuda" else partial
+        self._interval_step = replayed(self._interval)
+        self._instant_step = replayed(self._instant)
+        self._keyframe_step = replayed(self._keyframe)
+
+    def _advance(self, image: Tensor) -> None:
+        ycc = to_ycc(self.padded(image))
+        before, counts = self.take_keyframe(ycc)
+        tally = torch.cat([counts, self.planes(VOXEL_BINS)], 1)
+        events = self.events.between(self.start_ns, self.end_ns)
+        step_ns = self.period_ns / (VOXEL_BINS - 1)
+        self.steps.spread(tally[0, 2:].flatten(1), *events, self.start_ns, step_ns)
+        self._context, details = self._interval_step(before, ycc, tally, self.thresholds)
+        kept = len(self.keyframes)
+        self._sources = ([*self._sources, self.steps.source(ycc)] * 2)[-kept:]
+        self._details = ([*self._details, *(detail.clone() for detail in details)] * 2)[-kept:]
+
+    def _render(self, stamp_ns: int, extras: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        # A keyframe is shown as it came, with all of its detail.
+        which = {self.start_ns: 0, self.end_ns: -1}.get(stamp_ns)
+        image = velocity = error = None
+        if which is None or extras:
+            time = self._gates.new_full((1,), self.phase(stamp_ns))
+            image, velocity, error = self._instant_step(
+                self._context,
+                self._sources,
+                self._details,
+                self.ends,
+                self.seen(stamp_ns),
+                self.thresholds,
+                time,
+            )
+        if which is not None:
+            details = [self._details[which]] if self._enlarges else []
+            image = self._keyframe_step(self.keyframes[which], details)
+        assert image is not None
+        return image, velocity, error
+
+    def _interval(
+        self, before: Tensor, ycc: Tensor, tally: Tensor, thresholds: Tensor
+    ) -> tuple[Context, list[Tensor]]:
+        motion = self._network.find_motion(self._renderer, before, ycc, tally, thresholds)
+        y = self.cropped_luma(ycc)
+        details = [self._network.find_detail(y, self.layout.size)] if self._enlarges else []
+        return self._renderer.context(motion), details
+
+    def _keyframe(self, ycc: Tensor, details: list[Tensor]) -> Tensor:
+        return self.finished(ycc, details, self._flow_at_rest, self._gates)
+
+    def _instant(
+        self,
+        context: Context,
+        sources: list[Any],
+        details: list[Tensor],
+        ends: Tensor,
+        seen: Tensor,
+        thresholds: Tensor,
+        time: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        instant = self._renderer(context, sources, ends, seen, thresholds, time, self.steps)
+        y, flow, gates = self.cropped_luma(instant.ycc), instant.flow, instant.gates
+        own = self._renderer.own_detail(y, instant, self.layout.size) if details else None
+        if own is not None:
+            details = [own, *details]
+            flow = torch.cat([self._flow_at_rest, flow], 1)
+            gates = torch.cat([self._gates[:, :1], gates], 1)
+        return self.finished(instant.ycc, details, flow, gates), instant.velocity, instant.error
