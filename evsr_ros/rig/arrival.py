@@ -12,7 +12,6 @@ import numpy as np
 JUMP_NS = 250_000_000
 """A packet further than this from its usual delay is no jitter: one of the clocks has jumped."""
 
-_EVT3_WRAP_NS = 1000 << 24
 _JUMP_PROOF_NS = 40_000_000
 _BLOCK_NS = 250_000_000
 _BLOCKS = 120
@@ -38,31 +37,22 @@ class StreamTime:
         self._last = 0, 0
         self._doubt: tuple[int, int] | None = None
 
-    def update(self, sensor_ns: int, stamp_ns: int, *, restarted: bool, wraps: bool) -> bool:
+    def update(self, sensor_ns: int, stamp_ns: int, *, restarted: bool) -> bool:
         """Take a packet that ends at `sensor_ns`. False if its stamp is not to be trusted."""
         excess_ns = stamp_ns - sensor_ns - self.shift_ns - self._usual_delay_ns
         sensor_step_ns, stamp_step_ns = sensor_ns - self._last[0], stamp_ns - self._last[1]
-        missed = round(excess_ns / _EVT3_WRAP_NS) if wraps else 0
-        if restarted or not self.anchors:
-            self._anchor(excess_ns)
-        elif abs(excess_ns - missed * _EVT3_WRAP_NS) < JUMP_NS:
-            self.shift_ns += missed * _EVT3_WRAP_NS
+        afresh = restarted or not self.anchors
+        sensor_jumped = self._doubt is None and not 0 <= sensor_step_ns <= abs(stamp_step_ns)
+        if abs(excess_ns) < JUMP_NS and not afresh:
             # Down at once but up slowly, which follows any drift and no backlog.
-            creep_ns = max(stamp_step_ns, 0) // 100
-            self._usual_delay_ns += min(excess_ns - missed * _EVT3_WRAP_NS, creep_ns)
-        elif self._doubt is None and (sensor_step_ns < 0 or sensor_step_ns > abs(stamp_step_ns)):
-            self._anchor(excess_ns)
-        elif self._stays(sensor_ns, excess_ns):
-            self._anchor(excess_ns)
+            self._usual_delay_ns += min(excess_ns, max(stamp_step_ns, 0) // 100)
+        elif afresh or sensor_jumped or self._stays(sensor_ns, excess_ns):
+            self.shift_ns, self._usual_delay_ns = stamp_ns - sensor_ns, 0
+            self.anchors += 1
         else:
             return False
         self._last, self._doubt = (sensor_ns, stamp_ns), None
         return True
-
-    def _anchor(self, excess_ns: int) -> None:
-        self.shift_ns += excess_ns + self._usual_delay_ns
-        self._usual_delay_ns = 0
-        self.anchors += 1
 
     def _stays(self, sensor_ns: int, excess_ns: int) -> bool:
         """Tell a step of the host's clock from one wild stamp, or a backlog being worked off."""

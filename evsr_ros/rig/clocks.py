@@ -181,9 +181,7 @@ class EstimatedClock(Clock):
         sensor_ns = packet.time_base_ns if packet.encoding == "mono" else decoded.reached_ns
         if packet.encoding == "mono" and not sensor_ns:
             stream.shift_ns = stamp_ns
-        elif stream.update(
-            sensor_ns, stamp_ns, restarted=decoded.restarted, wraps=packet.encoding == "evt3"
-        ):
+        elif stream.update(sensor_ns, stamp_ns, restarted=decoded.restarted):
             self._line.add(sensor_ns + stream.shift_ns, stamp_ns, stream.anchors)
         events = replace(decoded.events, t_ns=decoded.events.t_ns + stream.shift_ns)
         self._take(events, decoded.reached_ns + stream.shift_ns)

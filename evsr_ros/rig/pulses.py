@@ -20,7 +20,8 @@ _OFF_CENTRE_NS = 3_000_000
 class Pulses:
     """Matches by time, never by counting, so that a lost frame or pulse harms no other."""
 
-    def __init__(self, channel: int | None, start_level: int) -> None:
+    def __init__(self, channel: int, start_level: int) -> None:
+        """A `channel` of -1 is any."""
         self._channel, self._start_level = channel, start_level
         self._edges: deque[tuple[int, bool]] = deque(maxlen=_MAX_EDGES)
         self._periods_ns: deque[int] = deque(maxlen=_REMEMBERED)
@@ -31,8 +32,7 @@ class Pulses:
         """Frames in a row for which there was no pulse."""
 
     def add(self, triggers: Triggers, shift_ns: int) -> None:
-        any_channel = self._channel is None or self._channel < 0
-        ours = np.s_[:] if any_channel else triggers.channel == self._channel
+        ours = np.s_[:] if self._channel < 0 else triggers.channel == self._channel
         starts = triggers.level[ours] == self._start_level
         times_ns = triggers.t_ns[ours] + shift_ns
         self._edges.extend(zip(times_ns.tolist(), starts.tolist(), strict=True))
