@@ -1,0 +1,96 @@
+"""An `.aedat4` file, as iniVation's DV software records it."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import aedat
+import numpy as np
+
+from evsr_ros.errors import InputError
+from evsr_ros.events.encoder import Encoder
+from evsr_ros.events.types import Events
+from evsr_ros.frames.images import ImageReader, check_image_size
+from evsr_ros.frames.types import Keyframe
+from evsr_ros.recordings.recording import Item, Recording
+from evsr_ros.recordings.topics import Choice, Topic, choose
+
+MAGIC = b"#!AER-DAT"
+_FRAME_ID = "camera"
+_LAYOUTS = {1: "mono", 3: "rgb", 4: "rgba"}
+
+
+class AedatRecording(Recording):
+    """Its topics are named by kind and stream number: `events/0`, `frame/1`."""
+
+    def __init__(self, path: Path, bits: int) -> None:
+        super().__init__(path, [])
+        self._bits = bits
+        self._fault: list[str] = []
+        try:
+            streams = aedat.Decoder(path).id_to_stream()
+        except RuntimeError as error:
+            raise InputError(f"{path} is not a readable AEDAT 4 file: {error}") from error
+        self._streams = {f"{each['type']}/{key}": each for key, each in sorted(streams.items())}
+        self._names = dict(zip(sorted(streams), self._streams, strict=True))
+        counts = Counter(name for name, _ in self._packets())
+        self.topics = [
+            Topic(name, each["type"], counts[name]) for name, each in self._streams.items()
+        ]
+
+    def select(self, topics: list[Topic], image_topic: str | None, event_topic: str | None) -> None:
+        self.choice = Choice(
+            choose([t for t in topics if t.type_name == "frame"], "image", image_topic),
+            choose([t for t in topics if t.type_name == "events"], "event", event_topic),
+        )
+
+    def _read(self, choice: Choice) -> Iterator[tuple[int, str, Item | InputError]]:
+        # Converters write one stream after the other, so each is read at its own pace.
+        streams = [self._stream(name) for name in (choice.events, choice.image) if name]
+        return heapq.merge(*streams, key=itemgetter(0))
+
+    def _faults(self) -> list[str]:
+        return self._fault
+
+    def _packets(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        try:
+            for packet in aedat.Decoder(self.path):
+                yield self._names[packet["stream_id"]], packet
+        except RuntimeError as error:
+            self._fault = [f"{self.path.name} is cut short or damaged ({error}): the rest is used"]
+
+    def _stream(self, name: str) -> Iterator[tuple[int, str, Item | InputError]]:
+        images, encoder = ImageReader(self._bits), Encoder("libcaer")
+        log_ns = 0
+        for packet in (packet for source, packet in self._packets() if source == name):
+            item: Item | InputError
+            try:
+                if "frame" in packet:
+                    item = _keyframe(packet["frame"], images)
+                    log_ns = item.stamp_ns
+                else:
+                    events = _events(packet["events"], self._streams[name])
+                    item = encoder.encode(events, int(events.t_ns[-1]) if len(events) else log_ns)
+                    log_ns = item.stamp_ns
+            except InputError as error:
+                item = error
+            yield log_ns, name, item
+
+
+def _keyframe(frame: dict[str, Any], images: ImageReader) -> Keyframe:
+    check_image_size(frame["width"], frame["height"])
+    # Depending on the version of DV, `t` is the start of the exposure or its middle.
+    start_us, end_us = frame["exposure_begin_t"], frame["exposure_end_t"]
+    stamp_ns = (start_us + end_us) * 500 if 0 < start_us <= end_us else frame["t"] * 1000
+    pixels = np.atleast_3d(frame["pixels"])
+    return Keyframe(stamp_ns, images.picture(pixels, _LAYOUTS[pixels.shape[2]]), _FRAME_ID)
+
+
+def _events(rows: Any, stream: dict[str, Any]) -> Events:
+    columns = rows["t"].astype(np.int64) * 1000, rows["x"], rows["y"], rows["on"].astype(np.uint8)
+    return Events(stream["width"], stream["height"], *columns)
