@@ -27,6 +27,9 @@ class Place(Enum):
     RESTART = auto()
 
 
+_STRAYS = (Place.LATE, Place.REPEAT, Place.SUSPECT)
+
+
 class Sequence:
     def __init__(self) -> None:
         self.lost = 0
@@ -44,8 +47,8 @@ class Sequence:
         self.lost = 0
         place = self._judge(packet)
         self._suspect = packet if place is Place.SUSPECT else None
-        self._strays = self._strays + 1 if place in (Place.REPEAT, Place.SUSPECT) else 0
-        if self._strays > _MAX_STRAYS:  # A loop too short to look like one.
+        self._strays = self._strays + 1 if place in _STRAYS else 0
+        if self._strays > _MAX_STRAYS:  # A loop too short to look like one, or a wild number.
             place, self._strays = Place.RESTART, 0
         if place in (Place.RESTART, Place.REWOUND):
             self._gaps.clear()
@@ -69,6 +72,8 @@ class Sequence:
             self.lost = step - 1
             self._gaps.append(range((last.seq or 0) + 1, packet.seq or 0))
             return Place.NEXT
+        if step < -_MAX_STRAYS and packet.stamp_ns > last.stamp_ns:
+            return Place.RESTART
         if step < 0 and self._fill_gap(packet.seq or 0):
             return Place.LATE
         if packet.stamp_ns < last.stamp_ns - REWIND_NS:
@@ -79,7 +84,8 @@ class Sequence:
             return Place.RESTART if packet.stamp_ns > last.stamp_ns else Place.REPEAT
         # The same number again, or none: some converters leave it at zero.
         mark = _fingerprint(packet)
-        return Place.REPEAT if mark == _fingerprint(last) or mark in self._recent else Place.NEXT
+        is_known = mark == _fingerprint(last) or mark in self._recent
+        return Place.REPEAT if is_known and len(packet.data) else Place.NEXT
 
     def _fill_gap(self, seq: int) -> bool:
         for gap in self._gaps:

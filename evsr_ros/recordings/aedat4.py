@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from evsr_ros.errors import InputError
 from evsr_ros.events.encoder import Encoder
-from evsr_ros.events.types import Events
+from evsr_ros.events.types import Events, Packet
 from evsr_ros.frames.images import ImageReader, check_image_size
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.recordings.recording import Item, Recording
@@ -22,6 +23,7 @@ from evsr_ros.recordings.topics import Choice, Topic, choose
 
 MAGIC = b"#!AER-DAT"
 _FRAME_ID = "camera"
+_SLICE_US = 10_000
 _LAYOUTS = {1: "mono", 3: "rgb", 4: "rgba"}
 
 
@@ -38,7 +40,11 @@ class AedatRecording(Recording):
             raise InputError(f"{path} is not a readable AEDAT 4 file: {error}") from error
         self._streams = {f"{each['type']}/{key}": each for key, each in sorted(streams.items())}
         self._names = dict(zip(sorted(streams), self._streams, strict=True))
-        counts = Counter(name for name, _ in self._packets())
+        counts: Counter[str] = Counter()
+        self._runs: Counter[str] = Counter()
+        for name, run in groupby(self._packets(), itemgetter(0)):
+            counts[name] += sum(1 for _ in run)
+            self._runs[name] += 1
         self.topics = [
             Topic(name, each["type"], counts[name]) for name, each in self._streams.items()
         ]
@@ -50,36 +56,54 @@ class AedatRecording(Recording):
         )
 
     def _read(self, choice: Choice) -> Iterator[tuple[int, str, Item | InputError]]:
-        # Converters write one stream after the other, so each is read at its own pace.
-        streams = [self._stream(name) for name in (choice.events, choice.image) if name]
-        return heapq.merge(*streams, key=itemgetter(0))
+        names = [name for name in (choice.events, choice.image) if name]
+        if all(self._runs[name] > 1 for name in names):
+            return self._items(names)
+        # Converters write one stream after the other.
+        return heapq.merge(*(self._items([name]) for name in names), key=itemgetter(0))
 
     def _faults(self) -> list[str]:
         return self._fault
 
-    def _packets(self) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _packets(self) -> Iterator[tuple[str, Any]]:
+        """Each packet's topic and content."""
         try:
             for packet in aedat.Decoder(self.path):
-                yield self._names[packet["stream_id"]], packet
+                name = self._names[packet["stream_id"]]
+                if "events" in packet:
+                    yield from ((name, rows) for rows in _slices(packet["events"]))
+                else:
+                    yield name, packet.get("frame")
         except RuntimeError as error:
-            self._fault = [f"{self.path.name} is cut short or damaged ({error}): the rest is used"]
+            self._fault = [
+                f"{self.path.name} is cut short or damaged ({error}): what comes before is used"
+            ]
 
-    def _stream(self, name: str) -> Iterator[tuple[int, str, Item | InputError]]:
+    def _items(self, names: list[str]) -> Iterator[tuple[int, str, Item | InputError]]:
         images, encoder = ImageReader(self._bits), Encoder("libcaer")
         log_ns = 0
-        for packet in (packet for source, packet in self._packets() if source == name):
-            item: Item | InputError
+        for name, content in self._packets() if names else ():
+            if name not in names:
+                continue
+            item: Keyframe | Packet | InputError
             try:
-                if "frame" in packet:
-                    item = _keyframe(packet["frame"], images)
-                    log_ns = item.stamp_ns
+                if isinstance(content, dict):
+                    item = _keyframe(content, images)
                 else:
-                    events = _events(packet["events"], self._streams[name])
-                    item = encoder.encode(events, int(events.t_ns[-1]) if len(events) else log_ns)
-                    log_ns = item.stamp_ns
+                    events = _events(content, self._streams[name])
+                    item = encoder.encode(events, int(events.t_ns[-1]))
+                log_ns = item.stamp_ns
             except InputError as error:
                 item = error
             yield log_ns, name, item
+
+
+def _slices(rows: Any) -> list[Any]:
+    """Converters can put minutes of events in a packet, which would all come after their frames."""
+    if not len(rows):
+        return []
+    t_us = np.maximum.accumulate(rows["t"])
+    return np.split(rows, np.flatnonzero(np.diff((t_us - t_us[0]) // _SLICE_US)) + 1)
 
 
 def _keyframe(frame: dict[str, Any], images: ImageReader) -> Keyframe:

@@ -74,10 +74,13 @@ class Recording(ABC):
     def require_frames(self) -> None:
         """Raise an InputError that says why, unless there is a frame that can be read."""
         if next(self.frames(), None) is None:
-            names = ", ".join(topic.name for topic in self.topics if topic.count)
-            contents = f"it has only {names}" if names else "it has no messages"
-            reasons = self.problems if self.frame_count else [contents, *self.problems]
-            raise InputError(f"{self.path} holds no readable frames: {'; '.join(reasons)}")
+            raise InputError(self.why_no_frames())
+
+    def why_no_frames(self) -> str:
+        names = ", ".join(topic.name for topic in self.topics if topic.count)
+        contents = f"it has only {names}" if names else "it has no messages"
+        reasons = self.problems if self.frame_count else [contents, *self.problems]
+        return f"{self.path} holds no readable frames: {'; '.join(reasons)}"
 
     def _readable(self, choice: Choice) -> Iterator[tuple[int, Item]]:
         skipped: dict[str, tuple[int, str]] = {}

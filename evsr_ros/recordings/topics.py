@@ -29,6 +29,13 @@ class Choice:
 class AmbiguousTopicsError(InputError):
     """Several topics would do, and the user has to choose."""
 
+    def __init__(self, kind: str, names: Sequence[str]) -> None:
+        super().__init__(
+            f"the recording has several {kind} topics: "
+            f"choose one of {', '.join(names)} with --{kind}-topic"
+        )
+        self.kind, self.names = kind, names
+
 
 def choose(
     candidates: Sequence[Topic], kind: str, asked: str | None, partner: str | None = None
@@ -42,15 +49,11 @@ def choose(
         others = f"it has {', '.join(names)}" if names else "it has none"
         raise InputError(f"the recording has no {kind} topic {asked}: {others}")
     names = [topic.name for topic in candidates if topic.count]
-    # image_transport offers the same pictures twice.
-    names = [name for name in names if not (_raw(name) != name and _raw(name) in names)]
+    names = [name for name in names if not _is_companion(name, names)]
     if partner:
         names = nearest(names, partner)
     if len(names) > 1:
-        raise AmbiguousTopicsError(
-            f"the recording has several {kind} topics: "
-            f"choose one of {', '.join(names)} with --{kind}-topic"
-        )
+        raise AmbiguousTopicsError(kind, names)
     return names[0] if names else None
 
 
@@ -73,6 +76,14 @@ def calibration_of(image: str, infos: Sequence[Topic], images: Sequence[Topic]) 
         return (standard or beside)[0]
     is_alone = len(infos) == len({_raw(topic.name) for topic in images}) == 1
     return infos[0].name if is_alone else None
+
+
+def _is_companion(name: str, names: Sequence[str]) -> bool:
+    """image_transport's copy of another topic, or one of this package's optional outputs."""
+    parent, _, last = name.rpartition("/")
+    if last in ("flow", "confidence"):
+        return f"{parent}/image_raw" in names
+    return last == "compressed" and parent in names
 
 
 def _raw(name: str) -> str:
