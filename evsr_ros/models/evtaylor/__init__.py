@@ -1,0 +1,1 @@
+"""EvTaylor-Net: continuous space-time super-resolution from a Taylor expansion of motion."""

@@ -1,0 +1,1 @@
+"""The network of "Revisiting Event-based Video Frame Interpolation" (Chen et al.)."""

@@ -1,0 +1,15 @@
+# The shipped `proxywarp`. docs/papers.md explains its departures from the paper.
+architecture: proxywarp
+options:
+  synthesis_widths: [24, 32]
+  flow_widths: [24, 48, 64]
+  fusion_widths: [32, 48, 64]
+  perceptual_weight: 0
+  event_integration: true
+  residuals: true
+  context: true
+  flow_supervision: 0.02
+stages:
+  - {objective: joint, steps: 4096, batch: 24, crop: 40, scale: [4, 4], instants: 1,
+     optimizer: muon, learning_rate: 2.0e-3, final_learning_rate: 2.0e-5, betas: [0.9, 0.99],
+     warmup: 100, pool: 64, reuse: 4, cuda_graph: true}
