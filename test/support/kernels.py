@@ -43,21 +43,29 @@ extern "C" void run_grid(unsigned blocks, unsigned block_threads, {parameters}) 
 
 @contextmanager
 def kernels_on(backend):
-    """Yield a device on which tensors take the kernel's path, not the torch definition's."""
+    """Yield a device on which tensors take the kernel's path, and fail if none took it."""
     if backend == "gpu":
         if not torch.cuda.is_available():
             pytest.skip("no CUDA device")
         pytest.importorskip("cupy")
-        device, launch = torch.device("cuda"), cuda.Kernel.launch
+        device, launch, accelerates = torch.device("cuda"), cuda.Kernel.launch, cuda.accelerates
     else:
         if not shutil.which("c++"):
             pytest.skip("no C++ compiler")
-        device, launch = torch.device("cpu"), _launch_on_cpu
+        device, launch, accelerates = torch.device("cpu"), _launch_on_cpu, lambda tensor: True
+    call, called = cuda.Kernel.__call__, []
+
+    def counted(kernel, *arguments):
+        called.append(kernel.name)
+        call(kernel, *arguments)
+
     with (
-        mock.patch.object(cuda, "accelerates", lambda tensor: tensor.device.type == device.type),
+        mock.patch.object(cuda, "accelerates", accelerates),
+        mock.patch.object(cuda.Kernel, "__call__", counted),
         mock.patch.object(cuda.Kernel, "launch", launch),
     ):
         yield device
+    assert called, "the torch definition ran in place of a kernel"
 
 
 def _launch_on_cpu(kernel, device, blocks, values):
