@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from difflib import get_close_matches
 
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
@@ -14,6 +15,10 @@ from evsr_ros.pipeline.settings import RUN_TIME_SETTINGS, Settings, make_setting
 
 def declare_settings(node: Node, initial: Settings) -> Settings:
     """Declare a parameter for each setting. ROS arguments win over `initial`."""
+    # ROS ignores a parameter that is never declared. A shared file may hold other nodes' too.
+    for name in node._parameter_overrides.keys() - Settings.model_fields.keys():
+        for close in get_close_matches(name, Settings.model_fields, n=1, cutoff=0.75):
+            node.get_logger().warning(f"there is no setting {name!r} (did you mean {close}?)")
     return make_settings(
         **{
             name: node.declare_parameter(name, value, _describe(name)).value

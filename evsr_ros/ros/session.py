@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evsr_ros.errors import SettingsError
-from evsr_ros.ros.dds import large_image_profile
+from evsr_ros.ros.dds import PROFILE_VARIABLES, large_image_profile
 from evsr_ros.ros.require import require_ros
 
 if TYPE_CHECKING:
@@ -49,6 +49,46 @@ def ros_session(args: Sequence[str] | None = None, *, profile: bool = True) -> I
                 yield transport
         finally:
             rclpy.try_shutdown()
+
+
+@contextmanager
+def open_node(name: str) -> Iterator[Node]:
+    """A node of the current session."""
+    from rclpy.node import Node
+
+    node = Node(name)
+    try:
+        yield node
+    finally:
+        node.destroy_node()
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Keep the block's sessions and processes on this host, and out of the robot's domain."""
+    before = dict(os.environ)
+    # Above 101, a domain's ports lie in Linux's ephemeral range.
+    domains = [
+        str(number) for number in range(1, 102) if str(number) != before.get("ROS_DOMAIN_ID")
+    ]
+    os.environ["ROS_DOMAIN_ID"] = domains[os.getpid() % len(domains)]
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    if before.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"  # Humble has no discovery range.
+    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", *PROFILE_VARIABLES):
+        os.environ.pop(name, None)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def ros_arguments(extra: Sequence[str]) -> Sequence[str]:
+    """What a command did not take for itself. ROS would ignore a misspelt flag in silence."""
+    if extra and extra[0] != "--ros-args":
+        raise SettingsError(f"no such option: {extra[0]} (ROS arguments follow --ros-args)")
+    return extra
 
 
 @contextmanager
