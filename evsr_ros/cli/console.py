@@ -1,4 +1,4 @@
-"""Messages and progress bars. They go to standard error, which leaves standard output to results."""
+"""Messages and progress bars, on standard error: standard output is for results."""
 
 from __future__ import annotations
 

@@ -50,3 +50,5 @@ class Frame:
     """(height, width, 2): x right and y down, in output pixels per second."""
     confidence: NDArray[np.uint8] | None = None
     """(height, width): 255 trusted, 0 not."""
+    events: NDArray[np.float32] | None = None
+    """At the keyframes' size: thresholds crossed in the last 10 ms, positive if brighter."""

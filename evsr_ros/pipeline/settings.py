@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
@@ -17,8 +19,10 @@ MAX_OUTPUT_PIXELS = 8192 * 4608
 MIN_RATE_HZ = 0.01
 RUN_TIME_SETTINGS = ("mode", "scale", "factor", "rate")
 """These can change while frames flow. The others are fixed at start-up."""
+LIVE_SETTINGS = ("event_timeout_s", "max_delay_s")
+"""These have no effect on a recording."""
 
-_NODE_NAMES = ("evsr", "*", "**")
+_MAX_FILE_BYTES = 2**20
 _NOT_SETTINGS = ("use_sim_time", "qos_overrides", "start_type_description_service")
 """Parameters that only the node reads."""
 
@@ -62,6 +66,12 @@ class Settings(BaseModel):
     )
     calibration: str = Field(
         default="", description="The file that maps events onto the frame, from evsr calibrate."
+    )
+    image_bits: int = Field(
+        default=0,
+        ge=0,
+        le=16,
+        description="How many bits of a 16-bit image the camera uses. 0 finds that out.",
     )
     trigger_channel: int = Field(
         default=-1,
@@ -141,40 +151,69 @@ def make_settings(**values: Any) -> Settings:
         raise SettingsError("; ".join(map(_explain, error.errors()))) from None
 
 
-def load_settings(path: str | Path) -> Settings:
+def load_settings(path: str | Path, node: str | None = None) -> Settings:
     """Read a ROS parameter file, or a plain YAML mapping of settings.
 
-    A `calibration` or `model` file that lies beside it is found from any folder.
+    `node` is a full name such as /left/evsr, for a file that has sections for several. A
+    `calibration` or `model` file that lies beside the file is found from any folder.
     """
     path = Path(path)
-    try:
-        values = _parameters(yaml.safe_load(path.read_bytes()))
+    with _reading(path):
+        parameters = _parameters(path, node)
+        values = {name: value for name, value in parameters.items() if not _is_for_node(name)}
         for name in ("calibration", "model"):
             beside = path.parent / str(values.get(name) or "")
             if beside.suffix and beside.is_file():
                 values[name] = beside.absolute()
         return make_settings(**values)
+
+
+def node_parameters(path: str | Path, node: str | None = None) -> dict[str, Any]:
+    """The parameters in such a file that are ROS's own, and so no settings."""
+    with _reading(Path(path)):
+        parameters = _parameters(Path(path), node)
+    return {name: value for name, value in parameters.items() if _is_for_node(name)}
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
     except (yaml.YAMLError, SettingsError, ValueError, RecursionError) as error:
         raise SettingsError(f"{path}: {' '.join(str(error).split())}") from None
 
 
-def _parameters(document: Any) -> dict[str, Any]:
+def _is_for_node(name: str) -> bool:
+    return name.split(".")[0] in _NOT_SETTINGS
+
+
+def _parameters(path: Path, node: str | None) -> dict[str, Any]:
+    with path.open("rb") as file:
+        text = file.read(_MAX_FILE_BYTES + 1)
+    if len(text) > _MAX_FILE_BYTES:
+        raise SettingsError(f"over the limit of {_MAX_FILE_BYTES:,} bytes for a settings file")
+    document = yaml.safe_load(text)
     if not isinstance(document, dict):
         raise SettingsError("expected a mapping of settings, or a ROS parameter file")
     nodes = dict(_nodes(document, ""))
-    ours = [name for name in nodes if name.rsplit("/", 1)[-1] in _NODE_NAMES]
-    named = [name for name in ours if not name.endswith("*")]
-    if len(named) > 1 or (nodes and not ours):
-        raise SettingsError(f"expected parameters for one node evsr or /**, not {', '.join(nodes)}")
+    if node is None:
+        ours = [name for name in nodes if name.rsplit("/", 1)[-1] in ("evsr", "*", "**")]
+    else:
+        ours = [name for name in nodes if _matches(name, node)]
+    if nodes and (not ours or sum("*" not in name for name in ours) > 1):
+        wanted = node or "one node evsr"
+        raise SettingsError(f"expected parameters for {wanted} or /**, not {', '.join(nodes)}")
+    ours.sort(key=lambda name: "*" not in name)  # The node's own section wins over a wildcard.
     sections = [nodes[name] for name in ours] if nodes else [document]
-    return {
-        str(name): value
-        for section in sections
-        for name, value in section.items()
-        if str(name).split(".")[0] not in _NOT_SETTINGS
-    }
+    return {str(name): value for section in sections for name, value in section.items()}
+
+
+def _matches(pattern: str, node: str) -> bool:
+    """In a section's name, * stands for one part of a node's name and ** for any number."""
+    expression = re.escape(pattern).replace(r"/\*\*", r"(/\w+)*").replace(r"/\*", r"/\w+")
+    return re.fullmatch(expression, node) is not None
 
 
 def _nodes(tree: dict[Any, Any], name: str) -> Iterator[tuple[str, dict[Any, Any]]]:

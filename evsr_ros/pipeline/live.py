@@ -1,0 +1,146 @@
+"""The pipeline in real time: a worker holds the model, and skips frames rather than fall behind."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+
+from evsr_ros.frames.types import Frame
+from evsr_ros.pipeline.core import Instant, Item, Pipeline
+from evsr_ros.pipeline.keyframes import Entry
+from evsr_ros.pipeline.outbox import Outbox
+from evsr_ros.pipeline.pacing import Pacer
+from evsr_ros.pipeline.settings import Settings
+from evsr_ros.pipeline.status import Status
+from evsr_ros.pipeline.warm_up import warm_up
+
+LONGEST_WAIT_S = 0.5
+"""How long a frame waits for events that keep coming, but lag behind the images."""
+_POLL_S = 0.005
+_LEAD_S = 0.05
+"""Frames are rendered no earlier than this before their time, which bounds those in store."""
+_CLOSING_S = 5.0
+
+
+class LivePipeline:
+    """Ready for input once constructed. `push` never blocks, and every queue is bounded.
+
+    `publish` is called with each frame, on a thread of its own. If that or the worker raises,
+    `on_failure` is called with the exception and no more frames come.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        publish: Callable[[Frame], None],
+        on_failure: Callable[[BaseException], None],
+    ) -> None:
+        self.with_flow = self.with_confidence = self.with_events = False
+        self._pipeline = Pipeline(settings, live=True)
+        self._outbox = Outbox(publish, settings.max_delay_s, self._pipeline.monitor)
+        self._on_failure, self._pacer = on_failure, Pacer()
+        self._max_delay_s, self._timeout_s = settings.max_delay_s, settings.event_timeout_s
+        self._input_came, self._closed = threading.Event(), threading.Event()
+        self._entry: Entry | None = None
+        self._idle_s = self._rendered_s = self._interval_ready_s = time.monotonic()
+        warm: Future[None] = Future()
+        self._threads = [self._start("worker", lambda: self._work(warm))]
+        try:
+            warm.result()
+        except BaseException:
+            self.close()
+            raise
+        self._threads.append(self._start("publisher", self._outbox.serve))
+
+    def push(self, item: Item) -> None:
+        """Queue one input. Raises `EvsrError` if it is refused, which costs nothing else."""
+        self._pipeline.push(item)
+        self._input_came.set()
+
+    def report(self, problem: str) -> None:
+        """Add a problem of the caller's to those of `status`."""
+        self._pipeline.monitor.report(problem)
+
+    def reconfigure(self, settings: Settings) -> None:
+        """As `Pipeline.reconfigure`."""
+        self._pipeline.reconfigure(settings)
+
+    def status(self) -> Status:
+        return replace(self._pipeline.status(), age_ms=self._outbox.age_ms)
+
+    def close(self) -> None:
+        """Stop both threads. Frames that have not been published yet never are."""
+        self._stop()
+        for thread in self._threads:
+            thread.join(_CLOSING_S)
+
+    def _stop(self) -> None:
+        self._closed.set()
+        self._outbox.close()
+
+    def _start(self, name: str, job: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                job()
+            except BaseException as error:
+                self._stop()
+                self._on_failure(error)
+
+        thread = threading.Thread(target=guarded, name=f"evsr-{name}", daemon=True)
+        thread.start()
+        return thread
+
+    def _work(self, warm: Future[None]) -> None:
+        try:
+            warm_up(self._pipeline.settings, self._pipeline.model)  # Thread pools are per thread.
+        except Exception as error:
+            warm.set_exception(error)
+            return
+        warm.set_result(None)
+        pipeline = self._pipeline
+        while not self._closed.is_set():
+            self._input_came.clear()
+            pipeline.with_flow, pipeline.with_events = self.with_flow, self.with_events
+            pipeline.with_confidence = self.with_confidence
+            if instant := pipeline.next_instant(self._overdue_s()):
+                self._serve(instant)
+                if (behind_s := time.monotonic() - 2 * self._max_delay_s) > self._idle_s:
+                    pipeline.skip_keyframes(behind_s)
+            else:
+                pipeline.read_ahead()
+                if not self._input_came.is_set():
+                    self._input_came.wait(_POLL_S)
+                    self._idle_s = time.monotonic()
+
+    def _overdue_s(self) -> float:
+        overdue_s = time.monotonic() - self._timeout_s
+        is_silent = self._pipeline.events_heard_s < overdue_s
+        return overdue_s if is_silent else overdue_s - LONGEST_WAIT_S
+
+    def _serve(self, instant: Instant) -> None:
+        """Render one instant, or skip it if it is too late."""
+        entry, phase, pacer = instant.entry, instant.phase, self._pacer
+        # Time spent waiting for input is not the worker's delay.
+        ready_s = max(instant.arrived_s, self._idle_s)
+        if entry is not self._entry:
+            self._entry, self._interval_ready_s = entry, ready_s
+            pacer.begin(entry)
+        if phase is not None:
+            ready_s = self._interval_ready_s + phase * pacer.period_s
+            if (early_s := ready_s - _LEAD_S - time.monotonic()) > 0:
+                self._closed.wait(min(early_s, _POLL_S))
+                return
+        # However slow the model is, some frames must come out.
+        now_s = time.monotonic()
+        if now_s - ready_s > self._max_delay_s > now_s - self._rendered_s:
+            self._pipeline.skip()
+            return
+        frame = self._pipeline.render()
+        due_s = self._rendered_s = time.monotonic()
+        if phase is not None:
+            due_s = max(due_s, pacer.due_s(phase, min(due_s, ready_s + self._max_delay_s)))
+        seen_s = instant.arrived_s - max(entry.stamp_ns - instant.stamp_ns, 0) / 1e9
+        self._outbox.put(frame, due_s, seen_s)
