@@ -9,7 +9,9 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import prange
+from numba.extending import intrinsic
 from numpy import float32 as f32
 from numpy import uint32 as u32
 from numpy.typing import NDArray
@@ -19,6 +21,7 @@ Indices = NDArray[np.int32]
 
 MARGIN = 5
 """How far a source's border is repeated, so that `warp` need not clamp each tap."""
+RUN = 8
 _0, _1, _2, _4, _HALF = f32(0), f32(1), f32(2), f32(4), f32(0.5)
 
 # Sharing torch's OpenMP threads spares two pools from spinning against each other.
@@ -92,26 +95,42 @@ def describe(
     """`future` is 0 where events after the instant must not count, else 1."""
     dark, limit, clock = constants[0], constants[1], constants[2]
     double = on + off
+    width = ends.shape[2]
     for y in prange(ends.shape[1]):
-        for x in range(ends.shape[2]):
-            luma0, luma1, on0, off0 = ends[0, y, x], ends[1, y, x], seen[0, y, x], seen[1, y, x]
-            on1, off1 = (ends[2, y, x] - on0) * future, (ends[3, y, x] - off0) * future
-            change0 = _clamp(on0 * on - off0 * off, -limit, limit)
-            change1 = _clamp(on1 * on - off1 * off, -limit, limit)
-            from0 = _clamp((luma0 + dark) * _exp(change0) - dark, _0, _1)
-            gap = _clamp((luma1 + dark) * _exp(-change1) - dark, _0, _1) - from0
-            busy0, busy1 = on0 + off0, on1 + off1
-            base = from0 + future * gap * (busy0 + clock * share) / (busy0 + busy1 + clock)
-            carried[0, y, x], carried[1, y, x] = base, gap
-            step = double * (base + f32(0.1))
-            description[y, 8 * x] = base * _4 - _2
-            description[y, 8 * x + 1] = gap * _4
-            description[y, 8 * x + 2] = (luma0 + share * (luma1 - luma0) - base) * _4
-            description[y, 8 * x + 3] = _squash(change0)
-            description[y, 8 * x + 4] = _squash(busy0 * double)
-            description[y, 8 * x + 5] = _squash(busy1 * double)
-            description[y, 8 * x + 6] = _squash(seen[2, y, x] * step) * _4
-            description[y, 8 * x + 7] = _squash(seen[3, y, x] * step) * _4
+        # Each loop writes few rows: with more, the compiler gives up on vectorising it.
+        rows = np.empty((8, width), np.float32)
+        luma0, luma1, on0, off0 = ends[0, y], ends[1, y], seen[0, y], seen[1, y]
+        on01, off01, base, gap = ends[2, y], ends[3, y], carried[0, y], carried[1, y]
+        change, busy0, busy1 = rows[3], rows[4], rows[5]
+        for x in range(width):
+            change[x] = _clamp(on0[x] * on - off0[x] * off, -limit, limit)
+            busy0[x] = on0[x] + off0[x]
+        for x in range(width):
+            base[x] = _clamp((luma0[x] + dark) * _exp(change[x]) - dark, _0, _1)
+        for x in range(width):
+            undone = ((off01[x] - off0[x]) * off - (on01[x] - on0[x]) * on) * future
+            from1 = (luma1[x] + dark) * _exp(_clamp(undone, -limit, limit)) - dark
+            gap[x] = _clamp(from1, _0, _1) - base[x]
+        for x in range(width):
+            busy1[x] = (on01[x] + off01[x] - busy0[x]) * future
+        for x in range(width):
+            base[x] += future * gap[x] * (busy0[x] + clock * share) / (busy0[x] + busy1[x] + clock)
+        for x in range(width):
+            rows[2, x] = (luma0[x] + share * (luma1[x] - luma0[x]) - base[x]) * _4
+        for x in range(width):
+            rows[0, x], rows[1, x] = base[x] * _4 - _2, gap[x] * _4
+        for k in range(3, 6):
+            row, gain = rows[k], _1 if k == 3 else double
+            for x in range(width):
+                row[x] = _squash(row[x] * gain)
+        for k in range(2):
+            row, window = rows[6 + k], seen[2 + k, y]
+            for x in range(width):
+                row[x] = _squash(window[x] * double * (base[x] + f32(0.1))) * _4
+        out = description[y]
+        for x in range(width):
+            for k in range(8):
+                out[u32(8 * x + k)] = rows[k, x]
 
 
 @_serial
@@ -240,16 +259,35 @@ def widen(
                 )
 
 
+@intrinsic
+def _copy_run(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+    """Copy `RUN` floats between addresses in one move. A loop this short is not vectorised."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        run = ir.VectorType(ir.FloatType(), RUN).as_pointer()
+        into, out_of = (
+            builder.inttoptr(builder.add(base, builder.mul(index, index.type(4))), run)
+            for base, index in (arguments[:2], arguments[2:])
+        )
+        builder.store(builder.load(out_of, align=4), into, align=4)
+
+    return numba.void(numba.uintp, numba.intp, numba.uintp, numba.intp), generate
+
+
 @_serial
-def _add_detail(
-    row: Floats, detail: Floats, moves: Indices, gate: Floats, y: int, last: int
-) -> None:
-    width = np.int32(len(row))
-    for x in range(len(row)):
-        source_row = _clamp(np.int32(y + moves[1, x]), np.int32(0), np.int32(last))
-        moves[2, x] = source_row * width + moves[0, x]
-    for x in range(len(row)):
-        row[x] += gate[x] * detail[u32(moves[2, x])]
+def _move_row(moved: Floats, detail: Floats, edges: Indices, moves: Indices, y: int) -> None:
+    """Fill `moved`, which has `RUN` to spare, cell by cell. Cell c covers `edges[c:c + 2]`."""
+    width = edges[-1]
+    last = len(detail) // width - 1
+    for cell in range(len(edges) - 1):
+        start, stop = edges[cell], edges[u32(cell + 1)]
+        row = _clamp(y + moves[1, cell], 0, last) * width
+        at = start + moves[0, cell]
+        if 0 <= at <= width - RUN and stop - start <= RUN:
+            _copy_run(moved.ctypes.data, start, detail.ctypes.data, row + at)
+        else:
+            for x in range(stop - start):
+                moved[u32(start + x)] = detail[u32(row + _clamp(at + x, 0, width - 1))]
 
 
 @_serial
@@ -297,23 +335,24 @@ def heighten(
     zoom: Floats,
     out: NDArray[np.uint8],
 ) -> None:
-    """Enlarge each column and add the moved details. Cell row r covers rows `bands[r:r + 2]`."""
-    height, width = len(out), len(columns)
+    """Enlarge each column and add the moved details. `bands` and `columns` are cells' edges."""
+    width, cells = columns[-1], len(columns) - 1
     for row in prange(len(bands) - 1):
-        moves = np.empty((3, 3, width), np.int32)
+        moves = np.empty((3, 2, cells), np.int32)
         gate = np.empty((3, width), np.float32)
-        extra = np.empty(width, np.float32)
+        extra, moved = np.empty(width, np.float32), np.empty(width + RUN, np.float32)
         for n in range(details):
-            for x in range(width):
-                column = u32(columns[x])
-                across = np.int32(np.rint(flow[row, column, 2 * n] * zoom[0]))
-                moves[n, 0, x] = _clamp(x + across, 0, width - 1)
-                moves[n, 1, x] = np.int32(np.rint(flow[row, column, 2 * n + 1] * zoom[1]))
-                gate[n, x] = gates[row, column, n] * f32(255)
+            for cell in range(cells):
+                for axis in range(2):
+                    moves[n, axis, cell] = np.rint(flow[row, cell, 2 * n + axis] * zoom[axis])
+                for x in range(columns[cell], columns[cell + 1]):
+                    gate[n, u32(x)] = gates[row, cell, n] * f32(255)
         for y in range(bands[row], bands[row + 1]):
             for x in range(width):
                 extra[x] = _HALF
             for n in range(details):
                 detail = detail0 if n == 0 else detail1 if n == 1 else detail2
-                _add_detail(extra, detail, moves[n], gate[n], y, height - 1)
+                _move_row(moved, detail, columns, moves[n], y)
+                for x in range(width):
+                    extra[x] += gate[n, x] * moved[x]
             _write_row(wide, starts[y], weights[y], extra, out[y])

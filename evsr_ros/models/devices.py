@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,8 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from evsr_ros.errors import ModelError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str) -> torch.device:
@@ -32,10 +36,12 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def inference_dtype(device: torch.device) -> torch.dtype:
-    if device.type == "cuda":
-        return torch.float16
-    return torch.bfloat16 if has_bfloat16(device) else torch.float32
+def keep_freed_memory(limit_bytes: int = 128 << 20) -> None:
+    """Stop glibc from returning each large tensor to the kernel, to fault it in again next frame."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, limit_bytes // 4)
+        mallopt(_M_TRIM_THRESHOLD, limit_bytes)
 
 
 class Replayed:

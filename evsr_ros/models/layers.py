@@ -7,11 +7,33 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-def conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2)
+class Conv(nn.Conv2d):
+    """A convolution that can add a tensor to its result and rectify it, in one pass if packed."""
+
+    _packed: Tensor | None = None
+
+    def forward(self, x: Tensor, plus: Tensor | None = None, relu: bool = False) -> Tensor:
+        if self._packed is None:
+            x = super().forward(x)
+            x = x if plus is None else x.add_(plus)
+            return x.relu_() if relu else x
+        fused = torch.ops.mkldnn._convolution_pointwise
+        kernel = self._packed, self.bias, self.padding, self.stride, self.dilation, self.groups
+        if plus is None:
+            return fused.default(x, *kernel, "relu" if relu else "none", [], "")
+        return fused.binary(x, plus, *kernel, "add", 1.0, "relu" if relu else None, [], "")
+
+    def pack(self) -> None:
+        """Lay the weights out for oneDNN once, as torch's compiler does. They can then not learn."""
+        reorder = torch.ops.mkldnn._reorder_convolution_weight
+        self._packed = reorder(self.weight, self.padding, self.stride, self.dilation, self.groups)
 
 
-def head(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
+def conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> Conv:
+    return Conv(inputs, outputs, kernel, stride, kernel // 2)
+
+
+def head(inputs: int, outputs: int, kernel: int = 3) -> Conv:
     """A convolution that starts at zero, so that training starts from the unlearned answer."""
     layer = conv(inputs, outputs, kernel)
     for parameter in layer.parameters():
@@ -29,13 +51,10 @@ class Residuals(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         skip = x
         for number, layer in enumerate(self.layers, 1):
-            x = layer(x)
             if number % 2 == 0:
-                x = skip = x.add_(skip)
-            elif number == len(self.layers):
-                x = x.add_(skip).relu_()
+                x = skip = layer(x, skip)
             else:
-                x = x.relu_()
+                x = layer(x, skip if number == len(self.layers) else None, relu=True)
         return x
 
 

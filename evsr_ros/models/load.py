@@ -11,8 +11,9 @@ import torch
 
 from evsr_ros.errors import ModelError
 from evsr_ros.models import checkpoint
-from evsr_ros.models.devices import choose_device, inference_dtype
+from evsr_ros.models.devices import choose_device, has_bfloat16, keep_freed_memory
 from evsr_ros.models.interface import Contrast, Mode, Model, Stream
+from evsr_ros.models.layers import Conv
 from evsr_ros.models.pair_stream import PairStream
 from evsr_ros.models.physics import PhysicsStream
 from evsr_ros.models.realtime.network import RealtimeNet
@@ -62,6 +63,7 @@ def load_model(name_or_path: str, device: str = "auto", threads: int = 0) -> Mod
     target = choose_device(device)
     if threads:
         torch.set_num_threads(threads)
+    keep_freed_memory()
     if name_or_path == "physics":
         return _Loaded(name_or_path, str(target), ("interpolate", "predict"), PhysicsStream)
     network = checkpoint.load(checkpoint_path(name_or_path)).requires_grad_(False)
@@ -69,7 +71,17 @@ def load_model(name_or_path: str, device: str = "auto", threads: int = 0) -> Mod
     with computing(target):
         network.to(target, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if isinstance(network, RealtimeNet):
-            start = partial(RealtimeStream, network.to(inference_dtype(target)))
+            start = partial(RealtimeStream, _for_speed(network, target))
         else:
             start = partial(PairStream, network)
     return _Loaded(name_or_path, str(target), network.modes, start)
+
+
+def _for_speed(network: RealtimeNet, device: torch.device) -> RealtimeNet:
+    if device.type == "cuda":
+        return network.half()
+    if has_bfloat16(device):
+        for layer in network.bfloat16().modules():
+            if isinstance(layer, Conv):
+                layer.pack()
+    return network

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evsr_ros.models.brightness import integrate, log_change
-from evsr_ros.models.layers import Residuals, Rise, as_input, conv, head
+from evsr_ros.models.layers import Conv, Residuals, Rise, as_input, conv, head
 from evsr_ros.models.realtime.pixels import MAX_LOG_CHANGE, fold, sample, squash
 
 VOXEL_BINS = 6
@@ -25,15 +25,23 @@ class Motion(NamedTuple):
     """Successive (B, 4, h, w) estimates, in input pixels, from the middle to both keyframes."""
 
 
-def folded_conv(inputs: int, outputs: int) -> nn.Conv2d:
+def folded_conv(inputs: int, outputs: int) -> Conv:
     """On a folded picture: a 4x6 convolution with stride 2, in a shape that runs fast."""
-    return nn.Conv2d(2 * inputs, outputs, (4, 3), (2, 1), (1, 1))
+    return Conv(2 * inputs, outputs, (4, 3), (2, 1), (1, 1))
 
 
 def doubled(flow: Tensor, like: Tensor) -> Tensor:
     """A smooth field at twice its resolution, cropped to the size of `like`."""
-    flow = functional.interpolate(flow, scale_factor=2.0, mode="bilinear")
+    flow = functional.interpolate(flow.contiguous(), scale_factor=2.0, mode="bilinear")
     return flow[..., : like.shape[-2], : like.shape[-1]]
+
+
+def _window_mean(x: Tensor) -> Tensor:
+    """`avg_pool2d(x, 6, 2, 2)` for even sides, ten times as fast on a CPU."""
+    x = x[..., ::2, :] + x[..., 1::2, :]
+    x = functional.pad((x[..., ::2] + x[..., 1::2]) / 36, (1, 1, 1, 1))
+    x = x[..., :-2, :] + x[..., 1:-1, :] + x[..., 2:, :]
+    return x[..., :-2] + x[..., 1:-1] + x[..., 2:]
 
 
 def lucas_kanade(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,8 +55,7 @@ def lucas_kanade(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     gx = around[..., 1:-1, 2:] - around[..., 1:-1, :-2]
     gy = around[..., 2:, 1:-1] - around[..., :-2, 1:-1]
     products = torch.cat([gx * gx, gy * gy, gx * gy, gx * change, gy * change, change * change], 1)
-    pooled = functional.avg_pool2d(products.contiguous(memory_format=torch.channels_last), 6, 2, 2)
-    xx, yy, xy, xt, yt, tt = pooled.contiguous().split(1, 1)
+    xx, yy, xy, xt, yt, tt = _window_mean(products).split(1, 1)
     damping = 2e-4 + 0.05 * (xx + yy) + 0.2 * tt
     xx, yy = xx + damping, yy + damping
     step = torch.cat([xy * yt - yy * xt, xy * xt - xx * yt], 1) / (xx * yy - xy * xy)
@@ -81,7 +88,7 @@ class Refinement(nn.Module):
         by = doubled(flow.detach(), lumas).reshape(2 * batch, 2, height, width) * (2 / self.stride)
         moved = sample(lumas.reshape(2 * batch, 1, height, width), by).view_as(lumas)
         cues = torch.cat([match_cues(moved[:, :1], moved[:, 1:]), flow * 0.125], 1)
-        x = self.body(self.cues(as_input(cues, self.cues)).add_(x).relu_())
+        x = self.body(self.cues(as_input(cues, self.cues), x, relu=True))
         return x, flow + self.flow(x).float() * (self.stride / 4)
 
 
@@ -104,10 +111,10 @@ class MotionNet(nn.Module):
 
     def forward(self, described: Tensor, lumas: Tensor, rounds: int) -> Motion:
         """`described` is from `describe_pair`, and `lumas` (B, 2, H, W) the two keyframes'."""
-        x2 = self.stem(as_input(described, self.stem)).relu_()
-        x4 = self.to_quarter(x2).relu_()
-        x8 = self.to_eighth(x4).relu_()
-        x8 = self.up_eighth(self.widest(self.to_sixteenth(x8).relu_()), x8)
+        x2 = self.stem(as_input(described, self.stem), relu=True)
+        x4 = self.to_quarter(x2, relu=True)
+        x8 = self.to_eighth(x4, relu=True)
+        x8 = self.up_eighth(self.widest(self.to_sixteenth(x8, relu=True)), x8)
         lumas2 = functional.avg_pool2d(lumas, 2)
         odd = (0, x4.shape[-1] % 2, 0, x4.shape[-2] % 2)
         lumas4 = functional.pad(functional.avg_pool2d(lumas2, 2), odd, mode="replicate")

@@ -88,8 +88,8 @@ def finish(
 ) -> Tensor:
     share_threads()
     height, width, channels = shape
-    across, across_weights, columns, _ = _plan(width, size[1])
-    down, down_weights, _, bands = _plan(height, size[0])
+    across, across_weights, columns = _plan(width, size[1])
+    down, down_weights, bands = _plan(height, size[0])
     wide = np.empty((channels, height, size[1]), np.float32)
     strength = np.float32(sharpness(size[1] / width))
     loops.widen(ycc.contiguous().numpy()[0], strength, _GREEN, across, across_weights, wide)
@@ -104,14 +104,13 @@ def finish(
 
 
 @lru_cache(maxsize=16)
-def _plan(inputs: int, outputs: int) -> tuple[Indices, Floats, Indices, Indices]:
-    """For each output along a side: its first tap plus 2, its weights and its cell; and each
-    cell's first output."""
+def _plan(inputs: int, outputs: int) -> tuple[Indices, Floats, Indices]:
+    """For each output along a side: its first tap plus 2 and its weights; and the cells' edges."""
     place = (np.arange(outputs) + 0.5) * inputs / outputs - 0.5
     starts = np.append(np.floor(place) + 1, inputs).astype(np.int32)
     weights = np.array([loops.cubic(t) for t in (place % 1).astype(np.float32)], np.float32)
     cells = pixels.cells(inputs, outputs, torch.device("cpu")).numpy().astype(np.int32)
-    return starts, weights, cells, cells.searchsorted(np.arange(cells[-1] + 2)).astype(np.int32)
+    return starts, weights, cells.searchsorted(np.arange(cells[-1] + 2)).astype(np.int32)
 
 
 def _channels_last(x: Tensor) -> Floats:

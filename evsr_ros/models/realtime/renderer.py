@@ -81,7 +81,7 @@ class Rewarp(nn.Module):
     def forward(self, x: Tensor, carried: Tensor, moved: Tensor) -> tuple[Tensor, Tensor]:
         small = functional.avg_pool2d(torch.cat([carried[:, :1], moved[:, :, 0].detach()], 1), 2)
         cues = torch.cat([match_cues(small[:, :1], y) for y in small[:, 1:].split(1, 1)], 1)
-        x = self.body(self.cues(as_input(cues, self.cues)).add_(x).relu_())
+        x = self.body(self.cues(as_input(cues, self.cues), x, relu=True))
         return x, self.flow(x).float()
 
 
@@ -142,11 +142,11 @@ class Renderer(nn.Module):
         time = time[:, None, None, None]
         # A late keyframe takes `predict` past the times it has learned.
         phase = time.clamp_max(1).to(context.half[0].dtype)
-        x2 = self.stem(as_input(description, self.stem))
-        x2 = x2.add_(torch.lerp(*context.half, phase)).relu_()
-        x4 = self.to_quarter(x2).add_(torch.lerp(*context.quarter, phase)).relu_()
+        description = as_input(description, self.stem)
+        x2 = self.stem(description, torch.lerp(*context.half, phase), relu=True)
+        x4 = self.to_quarter(x2, torch.lerp(*context.quarter, phase), relu=True)
         if self.options.eighth_depth:
-            x4 = self.up_quarter(self.eighth(self.to_eighth(x4).relu_()), x4)
+            x4 = self.up_quarter(self.eighth(self.to_eighth(x4, relu=True)), x4)
         x4 = self.quarter(x4)
 
         away = time if self.causal else torch.cat([time, time, 1 - time, 1 - time], 1)
@@ -161,7 +161,7 @@ class Renderer(nn.Module):
             misfit, moved = steps.warp(sources, flow, carried)
         average = -rate if self.causal else (rate[:, 2:] - rate[:, :2]) * 0.5
 
-        x2 = self.misfit(as_input(misfit, self.misfit)).add_(self.up_half(x4, x2)).relu_()
+        x2 = self.misfit(as_input(misfit, self.misfit), self.up_half(x4, x2), relu=True)
         x2 = self.body(x2)
         controls = self.controls(x2).float()
         ycc = steps.blend(controls, carried, moved, share)
