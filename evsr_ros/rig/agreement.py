@@ -7,6 +7,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from evsr_ros.models.interface import Contrast
+
 _BLACK = 0.02
 """Added before the logarithm, as the sensor's dark current is."""
 _SATURATED = 0.98
@@ -15,11 +17,13 @@ _HOT_FACTOR = 10
 
 def log_brightness(image: NDArray[np.float32]) -> NDArray[np.float32]:
     """(height, width) from a grey or RGB picture. NaN where it is saturated or NaN."""
-    grey = image.reshape(image.shape[:2]) if image.shape[2:] != (3,) else _grey(image)
-    return np.log(np.where(grey < _SATURATED, grey + np.float32(_BLACK), np.float32(np.nan)))
+    luma = grey(image)
+    return np.log(np.where(luma < _SATURATED, luma + np.float32(_BLACK), np.float32(np.nan)))
 
 
-def _grey(image: NDArray[np.float32]) -> NDArray[np.float32]:
+def grey(image: NDArray[np.float32]) -> NDArray[np.float32]:
+    if image.shape[2:] != (3,):
+        return image.reshape(image.shape[:2])
     return np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY))
 
 
@@ -38,6 +42,37 @@ def crossings(cell: NDArray[np.int32], on: NDArray[np.uint8], cells: int) -> NDA
         weight[i] = (sign + following[cell[i]]) / 2
         following[cell[i]] = sign
     return weight
+
+
+def threshold_evidence(
+    change: NDArray[np.float32], crossed: NDArray[np.float32], count: NDArray[np.float32]
+) -> NDArray[np.float64]:
+    """(2, 3) sums for `thresholds`, from each pixel's change, crossings and number of events.
+
+    Events are the noisy side, so both equations are projected on the frames. Least squares would
+    be biased by that noise.
+    """
+    by_frames = np.stack([change - change.mean(), np.abs(change) - np.abs(change).mean()])
+    terms = np.stack([(count + crossed) / 2, (crossed - count) / 2, change])
+    return np.asarray(by_frames @ terms.T, np.float64)
+
+
+def thresholds(evidence: NDArray[np.float64]) -> Contrast | None:
+    """The ON and OFF thresholds for which events add up to the change, if they are plausible."""
+    on, off = np.linalg.lstsq(evidence[:, :2], evidence[:, 2], rcond=None)[0].tolist()
+    return (
+        Contrast(on, off)
+        if 0.01 < min(on, off) and max(on, off) < min(4 * min(on, off), 5)
+        else None
+    )
+
+
+def skew(contrast: Contrast | None) -> float:
+    """What to add to each weight of `crossings` where the two thresholds differ.
+
+    Without it, one edge of a moving object outweighs the other, which looks like a time offset.
+    """
+    return (contrast.on - contrast.off) / (contrast.on + contrast.off) if contrast else 0.0
 
 
 def hot_cells(counts: NDArray[np.integer]) -> NDArray[np.bool_]:

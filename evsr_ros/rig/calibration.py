@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import yaml
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from evsr_ros.errors import OutputError, SettingsError
+from evsr_ros.errors import SettingsError
 from evsr_ros.models.interface import Contrast
 from evsr_ros.rig.lens import (
     Camera,
@@ -24,6 +25,9 @@ from evsr_ros.rig.lens import (
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 16
+MAX_OFFSET_MS = 60_000
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Calibration(BaseModel):
@@ -37,13 +41,13 @@ class Calibration(BaseModel):
     """From event pixels to frame pixels, both undistorted where a lens is given."""
     rotation: Matrix | None = None
     """In place of a homography: a point p of the event camera is rotation p + translation_m."""
-    translation_m: Numbers = Field((0.0, 0.0, 0.0), min_length=3, max_length=3)
-    distance_m: float | None = Field(None, gt=0)
+    translation_m: Numbers = Field(default=(0.0, 0.0, 0.0), min_length=3, max_length=3)
+    distance_m: float | None = Field(default=None, gt=0)
     """The depth in front of the event camera at which the two views are made to agree."""
-    time_offset_ms: float = 0.0
+    time_offset_ms: float = Field(default=0.0, ge=-MAX_OFFSET_MS, le=MAX_OFFSET_MS)
     """Added to the events' times, after the clock has done its part."""
-    contrast_on: float | None = Field(None, gt=0, le=5)
-    contrast_off: float | None = Field(None, gt=0, le=5)
+    contrast_on: float | None = Field(default=None, gt=0, le=5)
+    contrast_off: float | None = Field(default=None, gt=0, le=5)
 
     @model_validator(mode="after")
     def _check(self) -> Calibration:
@@ -123,17 +127,7 @@ class Calibration(BaseModel):
     @classmethod
     def load(cls, path: str | Path) -> Calibration:
         """Read a calibration file, or raise `SettingsError`."""
-        try:
-            with Path(path).expanduser().open("rb") as file:
-                text = file.read(MAX_FILE_BYTES + 1)
-            if len(text) > MAX_FILE_BYTES:
-                raise SettingsError(f"calibration {path} is over {MAX_FILE_BYTES} bytes")
-            fields = yaml.safe_load(text)
-        except OSError as error:
-            raise SettingsError(f"cannot read calibration {path}: {error.strerror}") from error
-        except yaml.YAMLError as error:
-            cause = " ".join(str(error).split())
-            raise SettingsError(f"calibration {path} is not valid YAML: {cause}") from error
+        fields = _read_yaml(path, "calibration")
         if not isinstance(fields, dict) or "format_version" not in fields:
             raise SettingsError(f"{path} is not a calibration: it has no format_version")
         version = fields.pop("format_version")
@@ -142,13 +136,7 @@ class Calibration(BaseModel):
                 f"calibration {path} has format_version {version}; "
                 f"this release reads {FORMAT_VERSION}"
             )
-        try:
-            return cls.model_validate(fields)
-        except ValidationError as error:
-            first = error.errors()[0]
-            where = [".".join(map(str, first["loc"]))] if first["loc"] else []
-            cause = ": ".join([*where, first["msg"].removeprefix("Value error, ")])
-            raise SettingsError(f"calibration {path}: {cause}") from error
+        return _validated(cls, fields, f"calibration {path}")
 
     def save(self, path: str | Path) -> None:
         fields = {"format_version": FORMAT_VERSION}
@@ -156,7 +144,33 @@ class Calibration(BaseModel):
         for name in fields.keys() & {"homography", "rotation"}:
             fields[name] = np.reshape(fields[name], (3, 3)).tolist()
         text = yaml.safe_dump(fields, sort_keys=False, default_flow_style=None)
-        try:
-            Path(path).write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise OutputError(f"cannot write {path}: {error.strerror}") from error
+        Path(path).write_text(text, encoding="utf-8")
+
+
+def load_lens(path: str | Path) -> Camera:
+    """Read the file that ROS's `camera_calibration` writes, or raise `SettingsError`."""
+    return _validated(Camera, _read_yaml(path, "lens file"), f"lens file {path}")
+
+
+def _read_yaml(path: str | Path, kind: str) -> Any:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise SettingsError(f"{kind} {path} is over {MAX_FILE_BYTES} bytes")
+        return yaml.safe_load(text)
+    except OSError as error:
+        raise SettingsError(f"cannot read {kind} {path}: {error.strerror}") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        cause = " ".join(str(error).split())
+        raise SettingsError(f"{kind} {path} is not valid YAML: {cause}") from error
+
+
+def _validated(model: type[_Model], fields: Any, source: str) -> _Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = [".".join(map(str, first["loc"]))] if first["loc"] else []
+        cause = ": ".join([*where, first["msg"].removeprefix("Value error, ")])
+        raise SettingsError(f"{source}: {cause}") from error

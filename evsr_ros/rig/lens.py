@@ -33,6 +33,10 @@ Numbers = Annotated[tuple[float, ...], BeforeValidator(_flatten)]
 Matrix = Annotated[tuple[float, ...], Field(min_length=9, max_length=9), BeforeValidator(_flatten)]
 
 
+def label(size: Size) -> str:
+    return f"{size[1]}x{size[0]}"
+
+
 def as_array(matrix: tuple[float, ...]) -> NDArray[np.float64]:
     return np.array(matrix, np.float64).reshape(3, 3)
 

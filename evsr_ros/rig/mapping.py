@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from evsr_ros.errors import InputError
 from evsr_ros.events.types import Events, PixelEvents
 from evsr_ros.rig.calibration import Calibration
-from evsr_ros.rig.lens import Size, inside, pixel_centres
+from evsr_ros.rig.lens import Size, inside, label, pixel_centres
 
 _LEAST_SHARE = 0.02
 """A row or column that a footprint only grazes costs an output row and changes nothing."""
@@ -49,7 +49,7 @@ class EventMap:
         """Map events, keeping their times and order. Those outside the frame are left out."""
         if (events.height, events.width) != self._event_size:
             raise InputError(
-                f"the event sensor changed from {_label(self._event_size)} "
+                f"the event sensor changed from {label(self._event_size)} "
                 f"to {events.width}x{events.height}"
             )
         columns = events.x, events.y, events.on, events.width
@@ -66,12 +66,8 @@ def warm_up() -> None:
     EventMap((2, 2), (3, 3), Calibration.scaled((2, 2), (3, 3))).apply(events)
 
 
-def _label(size: Size) -> str:
-    return f"{size[1]}x{size[0]}"
-
-
 def _check_sizes(event_size: Size, frame_size: Size, calibration: Calibration | None) -> None:
-    found = f"events are {_label(event_size)} and images {_label(frame_size)}"
+    found = f"events are {label(event_size)} and images {label(frame_size)}"
     advice = "run `evsr calibrate RECORDING rig.yaml` and set `calibration` to that file"
     if calibration is None:
         if event_size != frame_size:
@@ -79,7 +75,7 @@ def _check_sizes(event_size: Size, frame_size: Size, calibration: Calibration | 
         return
     expected = calibration.event_camera.size, calibration.frame_camera.size
     if expected != (event_size, frame_size):
-        sizes = " and ".join(map(_label, expected))
+        sizes = " and ".join(map(label, expected))
         raise InputError(f"{found}, but the calibration is for {sizes}: {advice}")
 
 
