@@ -52,14 +52,17 @@ class LocalInr(nn.Module):
             _uniform(layer, sqrt(6 / inputs) / frequency)
         _uniform(self.last, 0 if start_at_zero else sqrt(6 / widths[-1]) / _SIREN_FREQUENCY)
 
-    def forward(self, cells: Tensor, size: tuple[int, int], pixels: Tensor | None = None) -> Tensor:
-        """(B, C, H, W) `cells` and (B, *size, P) `pixels` to (B, *size, outputs), in tiles."""
+    def forward(
+        self, features: Sequence[Tensor], size: tuple[int, int], pixels: Sequence[Tensor] = ()
+    ) -> Tensor:
+        """(B, *, H, W) `features` and (B, *size, *) `pixels` to (B, *size, outputs), in tiles."""
         (weight, bias), *hidden = (
             (layer.weight * self.frequency, layer.bias * self.frequency)
             for layer in (self.first, *self.hidden)
         )
         of_cell, of_offset, of_pixel = weight.split(self.parts, dim=1)
-        cells = functional.linear(cells.permute(0, 2, 3, 1), of_cell, bias)
+        cells = torch.cat([part.permute(0, 2, 3, 1) for part in features], dim=-1)
+        cells = functional.linear(cells, of_cell, bias)
         rows, row_offsets = nearest_cells(cells.shape[1], size[0], cells.device)
         columns, column_offsets = nearest_cells(cells.shape[2], size[1], cells.device)
 
@@ -70,8 +73,8 @@ class LocalInr(nn.Module):
             x = x.index_select(2, columns)
             if self.parts[1]:
                 x += (column_offsets[:, None] * of_offset[:, 0]).to(x.dtype)
-            if pixels is not None:
-                x += functional.linear(pixels[:, band], of_pixel)
+            if pixels:
+                x += functional.linear(torch.cat([part[:, band] for part in pixels], -1), of_pixel)
             for layer in hidden:
                 x = functional.linear(x.sin(), *layer)
             return self.last(x.sin())

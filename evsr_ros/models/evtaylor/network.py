@@ -147,7 +147,7 @@ class EvTaylorNet(Network):
             inputs[name].flatten(0, 1).float() for name in ("images", "voxels", "surfaces")
         )
         frames, middle = self.encoder(images)
-        features = self.s_inr(frames, size)
+        features = self.s_inr([frames], size)
         if self.integration is not None:
             features = torch.cat([enlarge(images, size).permute(0, 2, 3, 1), features], dim=-1)
         # asinh keeps a hot pixel's thousands of events within the range seen in training.
@@ -170,7 +170,7 @@ class EvTaylorNet(Network):
         if prepared.mask_features is not None:
             cells.append(prepared.mask_features)
         size = size or (flow_features.shape[-2], flow_features.shape[-1])
-        field = self.st_inr(torch.cat(cells, dim=1), size).float()
+        field = self.st_inr(cells, size).float()
         flow = field[..., :2]
         # Equal importance everywhere is average splatting.
         importance = field[..., 2:] if self.occlusion else torch.zeros_like(field[..., :1])
@@ -197,7 +197,7 @@ class EvTaylorNet(Network):
             cells.append(prepared.middle)
         flow, importance = self._motion(prepared, elapsed)
         if self.integration is None:
-            image = self.decoder(torch.cat(cells, 1), size, torch.cat([splatted, *statistics], -1))
+            image = self.decoder(cells, size, [splatted, *statistics])
             return image.float().permute(0, 3, 1, 2), flow, importance
 
         warped = _warp_each(prepared.images, flow, importance)
@@ -207,8 +207,8 @@ class EvTaylorNet(Network):
         base = enlarge(frame, size).permute(0, 2, 3, 1)
         colours, features = splatted.tensor_split([3], dim=-1)
         towards_splatted = colours - covered * base
-        pixels = torch.cat([4 * towards_splatted, features, *statistics], dim=-1)
-        decoded = self.decoder(torch.cat([*cells, context], dim=1), size, pixels).float()
+        pixels = [4 * towards_splatted, features, *statistics]
+        decoded = self.decoder([*cells, context], size, pixels).float()
         detail, gate = decoded.split([3, 1], dim=-1)
         # Detail undoes the blur of an input pixel's area, less that of an output pixel's.
         detail_gain = RESIDUAL_GAIN * (1 - prepared.scale**-2)

@@ -79,6 +79,8 @@ class FlowNetwork:
         expected = (len(first), 2, *first.shape[-2:])
         if not isinstance(flow, Tensor) or flow.shape != expected:
             raise ModelError(f"the flow network {self._path} must return one {expected} tensor")
+        if not flow.isfinite().all():
+            raise ModelError(f"the flow network {self._path} returned a flow that is not finite")
         return flow.float()
 
     def _load(self, device: torch.device) -> ImageFlow:

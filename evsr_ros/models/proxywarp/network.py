@@ -23,8 +23,8 @@ from evsr_ros.models.proxywarp.warping import EventGuidedWarping, Warped
 from evsr_ros.models.upscaler import Upscaler, resize
 from evsr_ros.training.losses import charbonnier, flow_error, perceptual
 
-_JOINT_MODULE_WEIGHT = 0.05  # of each module's own loss, beside that of the enlarged frame
-_ENLARGEMENT_EPSILON = 0.03
+_JOINT_MODULE_WEIGHT = 0.03  # of each module's own loss, beside that of the enlarged frame
+_ENLARGEMENT_EPSILON = 0.08  # mostly squared error, which hedges where events are in doubt
 _TWICE_WEIGHT = 0.3
 
 

@@ -13,12 +13,12 @@ options:
   splatted_channels: 8
   decoder_widths: [48, 32, 32]
   frequency: 1
-  charbonnier_epsilon: 0.03
+  charbonnier_epsilon: 0.08
   event_integration: true
   integration_widths: [48, 64, 96]
   motion_skip: true
   flow_supervision: 0.002
 stages:
-  - {objective: reconstruction, steps: 3072, batch: 16, crop: 40, scale: [4, 4], instants: 1,
+  - {objective: reconstruction, steps: 3072, batch: 8, crop: 64, scale: [4, 4], instants: 1,
      optimizer: muon, learning_rate: 2.0e-3, final_learning_rate: 2.0e-5, betas: [0.9, 0.99],
      warmup: 100, pool: 64, reuse: 4, cuda_graph: true}

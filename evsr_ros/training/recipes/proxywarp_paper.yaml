@@ -2,6 +2,7 @@
 # septuplets, and gives neither its batch, its crop nor its last learning rate.
 architecture: proxywarp
 options: {}
+varied_footage: false
 stages:
   - {objective: synthesis, epochs: 40, batch: 4, crop: 256, scale: [1, 1], instants: 1,
      optimizer: adam, learning_rate: 1.0e-4, final_learning_rate: 1.0e-7, betas: [0.9, 0.99]}

@@ -10,6 +10,6 @@ options:
   context: true
   flow_supervision: 0.02
 stages:
-  - {objective: joint, steps: 4096, batch: 24, crop: 40, scale: [4, 4], instants: 1,
+  - {objective: joint, steps: 4096, batch: 12, crop: 64, scale: [4, 4], instants: 1,
      optimizer: muon, learning_rate: 2.0e-3, final_learning_rate: 2.0e-5, betas: [0.9, 0.99],
      warmup: 100, pool: 64, reuse: 4, cuda_graph: true}
