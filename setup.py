@@ -39,6 +39,7 @@ setup(
         "aedat>=2.2",
         "av>=14",
         "jinja2>=3.0",
+        "llvmlite>=0.43",
         "lz4>=4",
         "matplotlib>=3.5",
         "mcap>=1.2",
@@ -66,8 +67,9 @@ setup(
         "console_scripts": [
             "evsr = evsr_ros.cli.main:main",
             "evsr_node = evsr_ros.ros.node:main",
-            "evsr_scorer = evsr_ros.ros.scorer:main",
-            "evsr_tracker = evsr_ros.ros.tracker:main",
+            "evsr_replayer = evsr_ros.ros.executables:replayer",
+            "evsr_scorer = evsr_ros.ros.executables:scorer",
+            "evsr_tracker = evsr_ros.ros.executables:tracker",
         ]
     },
 )

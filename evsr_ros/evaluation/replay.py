@@ -13,11 +13,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from evsr_ros.errors import SettingsError
 from evsr_ros.evaluation.clips import hold_back
 from evsr_ros.evaluation.evaluate import Truth
-from evsr_ros.evaluation.footage import Topics, from_recording, to_keyframe
+from evsr_ros.evaluation.footage import Selection, from_recording, to_keyframe
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.pipeline.settings import Settings
-from evsr_ros.recordings.reader import Recording, open_recording
-from evsr_ros.recordings.recording import Item
+from evsr_ros.recordings.reader import Item, Recording
 
 
 class ReplayOptions(BaseModel):
@@ -59,9 +58,12 @@ class Replay:
         is_separate = bool(options.truth or options.truth_topic)
         if not is_separate and (options.truth_first or options.fps):
             raise SettingsError("truth_first and fps need a truth")
-        ignored = (options.truth_topic,) if is_separate and not options.truth else ()
-        self._topics = Topics(options.image_topic or None, options.event_topic or None, ignored)
-        footage = from_recording(Path(options.bag), options.bag, self._topics)
+        self._selection = Selection(
+            options.image_topic or None,
+            options.event_topic or None,
+            ignored=None if options.truth else options.truth_topic,
+        )
+        footage = from_recording(Path(options.bag), options.bag, self._selection)
         if is_separate:
             self._clip = self._truth().clip(footage)
             self._keyframes_ns = list(footage.stamps_ns)
@@ -77,6 +79,11 @@ class Replay:
         self._latency_ns = log_ns - keyframe.stamp_ns
 
     @property
+    def period_s(self) -> float:
+        """Between keyframes."""
+        return float(np.median(np.diff(self._keyframes_ns))) / 1e9
+
+    @property
     def scale(self) -> float:
         """The setting that gives the node's frames the size of the true ones."""
         return self._clip.output_size[1] / self._clip.input_size[1]
@@ -87,11 +94,10 @@ class Replay:
         steps_ns = np.diff([moment.stamp_ns for moment in self._clip.moments])
         if not len(steps_ns):
             return 1
-        return max(round(np.median(np.diff(self._keyframes_ns)) / np.median(steps_ns)), 1)
+        return max(round(self.period_s * 1e9 / float(np.median(steps_ns))), 1)
 
     def open(self) -> AbstractContextManager[Recording]:
-        image, events, ignored = self._topics
-        return open_recording(self.options.bag, image, events, ignore=ignored)
+        return self._selection.open(Path(self.options.bag))
 
     def camera(self, recording: Recording) -> Iterator[tuple[int, Item]]:
         """What the node gets, each with the time at which it was recorded."""
@@ -115,5 +121,5 @@ class Replay:
             first=options.truth_first,
             rate_hz=options.fps or None,
             factor=options.factor or None,
-            event_topic=None if options.truth else self._topics.events,
+            event_topic=None if options.truth else self._selection.events,
         )
