@@ -129,3 +129,6 @@ def test_a_sourced_ros_must_import_and_gets_no_ros_wheels(checkout):
     (install,) = checkout.installs
     assert "ros-sourced.txt" in install
     assert "ros-wheels" not in install
+    sourcing = f'source "{checkout.root}/.venv-jazzy/setup.bash" && printenv PYTHONPATH'
+    paths = subprocess.check_output(["bash", "-c", sourcing], env={"PYTHONPATH": "/ros"}, text=True)
+    assert paths == f"{site}:/ros\n"
