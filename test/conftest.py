@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from evsr_ros.ros.session import isolated
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -22,25 +24,10 @@ settings.register_profile(
 settings.load_profile("evsr")
 
 
-def isolate_ros() -> None:
-    """Keep the tests' traffic on this machine and out of the domain that the user's robot is in."""
-    users_domain = int(os.environ.get("ROS_DOMAIN_ID") or 0)
-    # Above 101, a domain's ports lie in Linux's ephemeral range.
-    domains = [domain for domain in range(1, 102) if domain != users_domain]
-    os.environ["ROS_DOMAIN_ID"] = str(domains[os.getpid() % len(domains)])
-    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-    if os.environ.get("ROS_DISTRO") == "humble":
-        os.environ["ROS_LOCALHOST_ONLY"] = "1"  # Humble has no discovery range.
-    for name in (
-        "ROS_STATIC_PEERS",
-        "ROS_DISCOVERY_SERVER",
-        "FASTDDS_DEFAULT_PROFILES_FILE",
-        "FASTRTPS_DEFAULT_PROFILES_FILE",
-    ):
-        os.environ.pop(name, None)
-
-
-isolate_ros()
+def pytest_configure(config: pytest.Config) -> None:
+    cleanup = ExitStack()
+    config.add_cleanup(cleanup.close)
+    cleanup.enter_context(isolated())
 
 
 @pytest.fixture(scope="session")
