@@ -36,7 +36,14 @@ TruthFirst = Annotated[
 
 
 @with_settings(
-    "mode", "device", "threads", "clock", "calibration", "trigger_channel", "trigger_level"
+    "mode",
+    "device",
+    "threads",
+    "clock",
+    "calibration",
+    "image_bits",
+    "trigger_channel",
+    "trigger_level",
 )
 def eval(
     source: Annotated[
@@ -94,7 +101,7 @@ def eval(
     """Score models and baselines against held-back frames or separate ground truth."""
     from evsr_ros.evaluation.datasets import open_dataset
     from evsr_ros.evaluation.evaluate import Truth, evaluate, make_clips
-    from evsr_ros.evaluation.footage import Topics
+    from evsr_ros.evaluation.footage import Selection
     from evsr_ros.evaluation.gallery import Gallery
     from evsr_ros.evaluation.methods import baseline_names, load_methods
     from evsr_ros.evaluation.perceptual import load_lpips
@@ -121,8 +128,8 @@ def eval(
         source,
         rate_hz=fps,
         names=_read_names(sequences) if sequences else None,
-        topics=Topics(
-            image_topic, event_topic, (truth_topic,) if truth_topic and not truth else ()
+        selection=Selection(
+            image_topic, event_topic, settings.image_bits, None if truth else truth_topic
         ),
         limit=max_frames,
     )

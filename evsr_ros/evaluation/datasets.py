@@ -11,7 +11,7 @@ from evsr_ros.errors import InputError
 from evsr_ros.evaluation.footage import (
     BY_TYPE,
     Footage,
-    Topics,
+    Selection,
     even_stamps,
     from_recording,
     from_sequence,
@@ -37,7 +37,7 @@ class Dataset:
     """The sequences of an input. Each is opened only when its turn comes."""
 
     layout: str
-    """`recording`, `timelens`, `vimeo-triplet`, `vimeo-septuplet` or `footage`."""
+    """`recording`, `timelens`, `triplets` or `footage`."""
     sequences: list[Callable[[], Footage]]
 
     @property
@@ -51,7 +51,7 @@ def open_dataset(
     *,
     rate_hz: float | None = None,
     names: set[str] | None = None,
-    topics: Topics = BY_TYPE,
+    selection: Selection = BY_TYPE,
     limit: int | None = None,
 ) -> Dataset:
     """The test split of whatever is at `path`; with `names`, only the sequences so called.
@@ -64,7 +64,7 @@ def open_dataset(
     layout = "recording"
     for recording in _recordings(path):
         name = name_under(path, recording)
-        found[name] = partial(from_recording, recording, name, topics, limit)
+        found[name] = partial(from_recording, recording, name, selection, limit)
     if not found and path.is_dir():
         layout = "timelens"
         for folder in walk(path, "test"):
@@ -73,7 +73,7 @@ def open_dataset(
                 found[name] = partial(from_timelens, *folders, name, limit)
     if not found:
         sequences = find_sequences(path, "test")
-        layout = _plain_layout(sequences[0])
+        layout = "triplets" if all(len(each.files) == 3 for each in sequences) else "footage"
         found = {sequence.name: partial(_plain, sequence, rate_hz, limit) for sequence in sequences}
     if names is not None:
         if unknown := names.difference(*map(_aliases, found)):
@@ -112,12 +112,6 @@ def _is_whole_recording(file: Path) -> bool:
 def _plain(sequence: FrameSequence, rate_hz: float | None, limit: int | None) -> Footage:
     stamps_ns = even_stamps(rate_hz or sequence.rate_hz or DEFAULT_RATE_HZ)
     return from_sequence(sequence, stamps_ns[:limit])
-
-
-def _plain_layout(sequence: FrameSequence) -> str:
-    if sequence.files and sequence.files[0].name == "im1.png":
-        return "vimeo-triplet" if len(sequence.files) == 3 else "vimeo-septuplet"
-    return "footage"
 
 
 def _aliases(name: str) -> set[str]:

@@ -22,7 +22,13 @@ from evsr_ros.evaluation.clips import (
     without_events,
 )
 from evsr_ros.evaluation.datasets import Dataset, is_recording
-from evsr_ros.evaluation.footage import Footage, Topics, even_stamps, from_recording, from_sequence
+from evsr_ros.evaluation.footage import (
+    Footage,
+    Selection,
+    even_stamps,
+    from_recording,
+    from_sequence,
+)
 from evsr_ros.evaluation.methods import Method
 from evsr_ros.evaluation.protocols import Protocol
 from evsr_ros.evaluation.results import Run, Score
@@ -65,7 +71,9 @@ class Truth:
                 raise SettingsError(
                     "a topic has its own stamps: --truth-first, --fps and --factor do not apply"
                 )
-            return from_recording(self.path, self.path.name, Topics(self.topic, self.event_topic))
+            return from_recording(
+                self.path, self.path.name, Selection(self.topic, self.event_topic)
+            )
         sequence, *others = find_sequences(self.path)
         if others or self.topic:
             raise InputError(f"{self.path} should be one video or one folder of frames, no topic")

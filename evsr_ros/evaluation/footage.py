@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -24,15 +24,20 @@ FIRST_STAMP_NS = 10**9
 """Where footage without stamps begins."""
 
 
-class Topics(NamedTuple):
+class Selection(NamedTuple):
     """Which of a bag's topics to read. Those not named are found by their type."""
 
     image: str | None = None
     events: str | None = None
-    ignored: tuple[str, ...] = ()
+    bits: int = 0
+    """How many of a 16-bit image's bits are used; 0 finds that out."""
+    ignored: str | None = None
+
+    def open(self, path: Path) -> AbstractContextManager[Recording]:
+        return open_recording(path, self.image, self.events, bits=self.bits, ignore=[self.ignored])
 
 
-BY_TYPE = Topics()
+BY_TYPE = Selection()
 
 
 @dataclass(frozen=True)
@@ -60,14 +65,13 @@ def to_keyframe(stamp_ns: int, image: NDArray[np.uint8]) -> Keyframe:
 
 
 def from_recording(
-    path: Path, name: str, topics: Topics = BY_TYPE, limit: int | None = None
+    path: Path, name: str, selection: Selection = BY_TYPE, limit: int | None = None
 ) -> Footage:
     """Read a recording through once, or up to frame `limit`, to learn its stamps and sizes."""
 
-    opened = partial(open_recording, path, topics.image, topics.events, ignore=topics.ignored)
     stamps_ns: list[int] = []
     shapes, event_size = [], None
-    with opened() as recording:
+    with selection.open(path) as recording:
         recording.require_frames()
         for item in _up_to(limit, recording):
             if isinstance(item, Keyframe):
@@ -82,13 +86,13 @@ def from_recording(
 
     def items() -> Iterator[Item]:
         verdicts = iter(usable)
-        with opened() as recording:
+        with selection.open(path) as recording:
             for item in _up_to(limit, recording):
                 if not isinstance(item, Keyframe) or next(verdicts, False):
                     yield item
 
     def frames() -> Iterator[Keyframe]:
-        with opened() as recording:
+        with selection.open(path) as recording:
             yield from compress(recording.frames(), usable)
 
     kept_ns = list(compress(stamps_ns, usable))

@@ -58,7 +58,7 @@ def ssim(a: NDArray[np.uint8], b: NDArray[np.uint8], channels: Channels = "y") -
     c1, c2 = (0.01 * PEAK) ** 2, (0.03 * PEAK) ** 2
     brightness = (2 * mean_x * mean_y + c1) / (mean_x * mean_x + mean_y * mean_y + c1)
     structure = (2 * covariance + c2) / (variances + c2)
-    return float(np.mean(brightness * structure, dtype=np.float64))
+    return min(float(np.mean(brightness * structure, dtype=np.float64)), 1.0)
 
 
 def _local_mean(plane: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -11,7 +11,7 @@ from evsr_ros.models.interface import Mode
 PAPER_PROTOCOLS = ("evtaylor", "evtaylor-unseen", "proxywarp")
 
 # Table I of the proxy-and-warping paper. Its other data sets are all run at x2 and x4.
-_PROXYWARP_FACTORS = {"vimeo-triplet": (2,), "timelens": (6, 8)}
+_PROXYWARP_FACTORS = {"triplets": (2,), "timelens": (6, 8)}
 
 
 @dataclass(frozen=True)
