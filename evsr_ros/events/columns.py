@@ -93,7 +93,7 @@ def units(packet: Packet, dtype: np.dtype[Any]) -> NDArray[Any]:
             f"are not a whole number of {dtype.itemsize}-byte units"
         )
     # numba compiles once for writable arrays and again for read-only ones: give it one kind.
-    return np.frombuffer(memoryview(packet.data).toreadonly(), dtype)
+    return np.frombuffer(packet.data.data.toreadonly(), dtype)
 
 
 def check_event_count(count: int) -> None:

@@ -86,7 +86,7 @@ class Encoder:
         t_ns = np.concatenate((events.t_ns, triggers.t_ns, [reached_ns or 0]))
         edges = evt3.EXT_TRIGGER << 12 | triggers.channel.astype(int) << 8 | triggers.level
         x = np.concatenate((events.x | events.on.astype(int) << 11, edges, [-1]))
-        y = np.concatenate((events.y, np.full(len(triggers) + 1, -1)))
+        y = np.concatenate((events.y.astype(np.int64), np.full(len(triggers) + 1, -1)))
         order = np.argsort(t_ns[: -1 if reached_ns is None else None], kind="stable")
         words, self._high = _evt3_words(t_ns[order] // 1000, x[order], y[order], self._high)
         return words.astype(WORD)

@@ -19,10 +19,13 @@ from evsr_ros.events.types import Events, Packet
 from evsr_ros.frames.images import ImageReader, check_image_size
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.recordings.recording import Item, Recording
+from evsr_ros.recordings.storage import CUT_SHORT, DAMAGED
 from evsr_ros.recordings.topics import Choice, Topic, choose
 
 MAGIC = b"#!AER-DAT"
 _FRAME_ID = "camera"
+_MAX_FAILURES = 3
+"""After this many unreadable packets in a row, the file has ended."""
 _SLICE_US = 10_000
 _LAYOUTS = {1: "mono", 3: "rgb", 4: "rgba"}
 
@@ -33,10 +36,11 @@ class AedatRecording(Recording):
     def __init__(self, path: Path, bits: int) -> None:
         super().__init__(path, [])
         self._bits = bits
-        self._fault: list[str] = []
+        self._faults_found: set[str] = set()
         try:
             streams = aedat.Decoder(path).id_to_stream()
-        except RuntimeError as error:
+        except BaseException as error:
+            _raise_unless_damage(error)
             raise InputError(f"{path} is not a readable AEDAT 4 file: {error}") from error
         self._streams = {f"{each['type']}/{key}": each for key, each in sorted(streams.items())}
         self._names = dict(zip(sorted(streams), self._streams, strict=True))
@@ -63,21 +67,27 @@ class AedatRecording(Recording):
         return heapq.merge(*(self._items([name]) for name in names), key=itemgetter(0))
 
     def _faults(self) -> list[str]:
-        return self._fault
+        return [f"{self.path.name} is {fault}" for fault in self._faults_found]
 
     def _packets(self) -> Iterator[tuple[str, Any]]:
         """Each packet's topic and content."""
-        try:
-            for packet in aedat.Decoder(self.path):
-                name = self._names[packet["stream_id"]]
-                if "events" in packet:
-                    yield from ((name, rows) for rows in _slices(packet["events"]))
-                else:
-                    yield name, packet.get("frame")
-        except RuntimeError as error:
-            self._fault = [
-                f"{self.path.name} is cut short or damaged ({error}): what comes before is used"
-            ]
+        decoder, failures = aedat.Decoder(self.path), 0
+        while failures < _MAX_FAILURES:
+            try:
+                packet = next(decoder)
+            except StopIteration:
+                return
+            except BaseException as error:
+                _raise_unless_damage(error)
+                failures += 1
+                self._faults_found.add(DAMAGED)
+                continue
+            failures, name = 0, self._names[packet["stream_id"]]
+            if "events" in packet:
+                yield from ((name, rows) for rows in _slices(packet["events"]))
+            else:
+                yield name, packet.get("frame")
+        self._faults_found = {CUT_SHORT}
 
     def _items(self, names: list[str]) -> Iterator[tuple[int, str, Item | InputError]]:
         images, encoder = ImageReader(self._bits), Encoder("libcaer")
@@ -96,6 +106,12 @@ class AedatRecording(Recording):
             except InputError as error:
                 item = error
             yield log_ns, name, item
+
+
+def _raise_unless_damage(error: BaseException) -> None:
+    # Some damage makes the library's Rust code panic, with an exception that cannot be imported.
+    if not isinstance(error, RuntimeError) and type(error).__name__ != "PanicException":
+        raise error
 
 
 def _slices(rows: Any) -> list[Any]:

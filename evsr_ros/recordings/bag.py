@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -102,14 +104,21 @@ def _listed(metadata: Path) -> dict[str, str]:
 
 
 def _open(path: Path, cleanup: ExitStack) -> Storage:
+    def temporary() -> Path:
+        return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="evsr-")), path.name)
+
     plain, is_whole = path, True
     if _start(path).startswith(zstandard.FRAME_HEADER):
-        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="evsr-"))
-        plain, is_whole = Path(folder, path.stem), False
+        plain, is_whole = temporary(), False
         with path.open("rb") as source, plain.open("wb") as target, suppress(zstandard.ZstdError):
             zstandard.ZstdDecompressor().copy_stream(source, target)
             is_whole = True
-    start = _start(plain)
+    start, size = _start(plain), plain.stat().st_size
+    if start.startswith(sqlite_storage.MAGIC):
+        usable = sqlite_storage.bytes_in_whole_pages(start, size)
+        if usable < size:
+            plain = shutil.copyfile(plain, temporary())
+            os.truncate(plain, usable)
     for magic, kind in _STORAGES.items():
         if start.startswith(magic):
             storage = kind(plain)
@@ -121,4 +130,4 @@ def _open(path: Path, cleanup: ExitStack) -> Storage:
 
 def _start(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(16)
+        return file.read(32)

@@ -37,8 +37,9 @@ class BagRecording(Recording):
         images, streams = of(_IMAGE_TYPES), of(EVENT_TYPES)
         triggers = [t.name for t in streams if len(streams) > 1 and self._holds_triggers(t)]
         streams = [topic for topic in streams if topic.name not in triggers]
-        events = choose(streams, "event", event_topic, image_topic)
-        image = choose(images, "image", image_topic, event_topic)
+        named_image = choose(images, "image", image_topic) if image_topic else None
+        events = choose(streams, "event", event_topic, named_image)
+        image = named_image or choose(images, "image", None, event_topic)
         triggers = nearest(triggers, events) if events else []
         infos = [topic for topic in of([CAMERA_INFO_TYPE]) if topic.count]
         info = calibration_of(image, infos, images) if image else None

@@ -69,7 +69,8 @@ class McapStorage(Storage):
                     counts, chunk_count = statistics.channel_message_counts, statistics.chunk_count
         except _GARBLED:
             return False
-        if not (0 < chunk_count == len(blocks) and counts and counts.keys() <= set(self._sources)):
+        typed = {channel for channel, source in self._sources.items() if source.type_name}
+        if not (0 < chunk_count == len(blocks) and counts and counts.keys() <= typed):
             return False
         self.blocks = blocks
         for channel, source in self._sources.items():

@@ -27,15 +27,14 @@ _LAST_ID = 2**40
 class SqliteStorage(Storage):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        header = self.read_span(0, 32)
-        page_size, pages = (int.from_bytes(part, "big") for part in (header[16:18], header[28:]))
-        if page_size * pages > path.stat().st_size:
+        page_bytes, pages = _pages(self.read_span(0, 32))
+        if page_bytes * pages > path.stat().st_size:
             self.faults.add(CUT_SHORT)
         try:
             with closing(self._connect()) as database:
                 topics = database.execute("SELECT id, name, type FROM topics").fetchall()
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            raise InputError(f"{path} is not a readable bag: {error}") from error
+            raise InputError(f"{path.name} is not a readable bag: {error}") from error
         self._sources = {key: Source(str(name), str(kind)) for key, name, kind in topics}
         self.counts.update(dict.fromkeys(self._sources.values(), 0))
         self._survey()
@@ -89,3 +88,14 @@ class SqliteStorage(Storage):
                 except (sqlite3.Error, UnicodeDecodeError):
                     self.faults.add(CUT_SHORT if CUT_SHORT in self.faults else DAMAGED)
                     first, leap = first + leap, leap * 2
+
+
+def bytes_in_whole_pages(header: bytes, file_bytes: int) -> int:
+    """SQLite would fill a page that is cut short with zeros, and give them out as data."""
+    return file_bytes - file_bytes % max(_pages(header)[0], 1)
+
+
+def _pages(header: bytes) -> tuple[int, int]:
+    """The size of a page, and how many there should be."""
+    size, count = (int.from_bytes(field, "big") for field in (header[16:18], header[28:32]))
+    return 2**16 if size == 1 else size, count

@@ -49,9 +49,10 @@ def staged(
 @contextmanager
 def writing(path: Path, *others: type[Exception]) -> Iterator[None]:
     """Turn a failure to write, such as a full disk, into one line that names the output."""
+    failures: tuple[type[Exception], ...] = (OSError, *others)
     try:
         yield
-    except (OSError, *others) as error:
+    except failures as error:
         raise OutputError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from error
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -66,14 +66,19 @@ def select_what_is_clear(
     recording: Recording, image_topic: str | None, event_topic: str | None
 ) -> list[AmbiguousTopicsError]:
     """Choose the topics that can be chosen, and return the choices that are left."""
-    topics, open_choices = recording.topics, []
+    topics = recording.topics
+    open_choices: list[AmbiguousTopicsError] = []
     while True:
         try:
             recording.select(topics, image_topic, event_topic)
             return open_choices
         except AmbiguousTopicsError as error:
             open_choices.append(error)
-            topics = [topic for topic in topics if not topic.name.startswith(tuple(error.names))]
+            topics = [topic for topic in topics if not _is_under(topic.name, error.names)]
+
+
+def _is_under(name: str, names: Sequence[str]) -> bool:
+    return name in names or name.rpartition("/")[0] in names
 
 
 def summarise(

@@ -57,7 +57,7 @@ class VideoWriter:
         right, bottom = (side % 2 for side in self._size)
         if right or bottom:  # Colour is stored for blocks of 2x2 pixels.
             picture = cv2.copyMakeBorder(picture, 0, bottom, 0, right, cv2.BORDER_REPLICATE)
-        planes = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
+        planes: NDArray[Any] = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
         frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
         frame.pts, self._count = self._count, self._count + 1
         self._encode(frame)
