@@ -7,6 +7,8 @@ so that importing the package loads neither torch nor ROS.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from evsr_ros.compile_cache import ensure_cache_folder
+
 if TYPE_CHECKING:
     from evsr_ros.errors import EvsrError as EvsrError
     from evsr_ros.events.types import Events as Events
@@ -42,6 +44,8 @@ _HOMES = {
     "open_writer": "recordings.writer",
 }
 __all__ = list(_HOMES)
+
+ensure_cache_folder()
 
 
 def __getattr__(name: str) -> Any:

@@ -39,6 +39,8 @@ class Taken:
     batches: list[Events]
     lost: bool = False
     silent: bool = False
+    left_out: int = 0
+    """Events for which there was no room."""
 
 
 def cut_into_spans(events: Events, reached_ns: int | None = None) -> tuple[list[Span], int]:

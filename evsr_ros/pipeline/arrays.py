@@ -12,15 +12,17 @@ from evsr_ros.frames.types import Keyframe
 
 def checked_keyframe(keyframe: Keyframe) -> Keyframe:
     """Also takes 8 or 16 bits, and grey with no channel axis."""
+    if not isinstance(keyframe.stamp_ns, int | np.integer):
+        raise InputError(f"a stamp must be whole nanoseconds, not {keyframe.stamp_ns!r}")
     image = np.asarray(keyframe.image)
     image = image[..., None] if image.ndim == 2 else image
     if image.ndim != 3 or image.shape[2] not in (1, 3) or not image.size:
         raise InputError(f"an image must be (height, width, 1 or 3), not {image.shape}")
     if image.dtype in (np.uint8, np.uint16):
-        image = np.divide(image, np.iinfo(image.dtype).max, dtype=np.float32)
+        image = np.divide(image, 256**image.itemsize - 1, dtype=np.float32)
     elif image.dtype.kind != "f" or not -0.001 <= image.min() <= image.max() <= 1.001:
         raise InputError("an image must be uint8, uint16, or floating point from 0 to 1")
-    image = np.ascontiguousarray(image, np.float32)
+    image = np.array(image, np.float32, order="C")  # A copy, as a camera may reuse its buffer.
     return Keyframe(int(keyframe.stamp_ns), image, keyframe.frame_id)
 
 

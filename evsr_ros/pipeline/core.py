@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from evsr_ros.errors import SettingsError
+from evsr_ros.errors import InputError, SettingsError
 from evsr_ros.events.types import Events, Packet
 from evsr_ros.frames.types import CameraInfo, Frame, Keyframe
 from evsr_ros.models.interface import Model
@@ -90,12 +90,14 @@ class Pipeline:
                 self._packets.push(checked_events(item), time.monotonic())
         elif isinstance(item, CameraInfo):
             self._keyframes.push_camera_info(item)
-        else:
+        elif isinstance(item, Keyframe):
             keyframe = checked_keyframe(item)
             self._output_size(self.settings, keyframe.image.shape)
             self._shape = keyframe.image.shape
             self.monitor.count(keyframes=1)
             self._keyframes.push(keyframe, time.monotonic())
+        else:
+            raise InputError(f"cannot take a {type(item).__name__}: wrap it in Keyframe or Events")
 
     def frames(self) -> Iterator[Frame]:
         """The frames that the input so far allows. Each is rendered as it is asked for."""
@@ -147,7 +149,7 @@ class Pipeline:
 
         Events that were due before `overdue_s`, on the steady clock, are not waited for.
         """
-        while (entry := self._keyframes.head) and self._is_next(entry, overdue_s):
+        while (entry := self._keyframes.head) and self._is_next(entry):
             give_up = entry.arrived_s < overdue_s or self._keyframes.is_full
             if not self._events.reach_keyframe(entry, give_up=give_up):
                 return None
@@ -205,7 +207,7 @@ class Pipeline:
     def _output_size(self, settings: Settings, shape: tuple[int, ...]) -> tuple[int, int]:
         return self._size or settings.output_size(shape[0], shape[1])
 
-    def _is_next(self, entry: Entry, overdue_s: float) -> bool:
+    def _is_next(self, entry: Entry) -> bool:
         """Whether this keyframe comes before the next instant."""
         stamp_ns = self._scheduler.next_ns
         if stamp_ns is None or self._entry is None:
@@ -214,7 +216,11 @@ class Pipeline:
             return False
         if entry.run == self._entry.run:
             return entry.stamp_ns <= stamp_ns
-        return self._live or stamp_ns > self._entry.stamp_ns
+        if self._live or stamp_ns == self._entry.stamp_ns:
+            return self._live
+        # Before time starts again, predict as far as the old events go.
+        is_known = self._events.reach(stamp_ns, give_up=self._keyframes.is_full)
+        return is_known and not self._events.has_passed(stamp_ns)
 
     def _can_predict(self, stamp_ns: int, entry: Entry, overdue_s: float) -> bool:
         ahead_ns, following = stamp_ns - entry.stamp_ns, self._keyframes.head

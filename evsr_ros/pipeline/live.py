@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from evsr_ros.frames.types import Frame
+from evsr_ros.models.interface import Model
 from evsr_ros.pipeline.core import Instant, Item, Pipeline
 from evsr_ros.pipeline.keyframes import Entry
 from evsr_ros.pipeline.outbox import Outbox
@@ -37,9 +38,11 @@ class LivePipeline:
         settings: Settings,
         publish: Callable[[Frame], None],
         on_failure: Callable[[BaseException], None],
+        *,
+        model: Model | None = None,
     ) -> None:
         self.with_flow = self.with_confidence = self.with_events = False
-        self._pipeline = Pipeline(settings, live=True)
+        self._pipeline = Pipeline(settings, model=model, live=True)
         self._outbox = Outbox(publish, settings.max_delay_s, self._pipeline.monitor)
         self._on_failure, self._pacer = on_failure, Pacer()
         self._max_delay_s, self._timeout_s = settings.max_delay_s, settings.event_timeout_s

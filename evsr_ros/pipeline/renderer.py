@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 
 import cv2
 import numpy as np
@@ -81,11 +83,13 @@ class Renderer:
                 self._feed(events[events.t_ns > self._origin_ns])
 
     def add_events(self, taken: Taken, until_ns: int) -> None:
-        for events in taken.batches:
-            if (mapped := self._mapped(self._filtered(events), until_ns)) is not None:
-                self._feed(self._in_turn(mapped, until_ns))
+        if taken.left_out:
+            self._leave_out(taken.left_out, until_ns)
+        for events in chain.from_iterable(map(self._filtered, taken.batches)):
             if self._fed > self._most_events:
-                break
+                self._leave_out(len(events), until_ns)
+            elif (mapped := self._mapped(events, until_ns)) is not None:
+                self._feed(self._in_turn(mapped, until_ns))
         if taken.silent:
             self.doubt(until_ns, "no events: the scene is still, or frames come from images alone")
         elif taken.lost:
@@ -139,9 +143,14 @@ class Renderer:
         assert self.keyframe is not None
         return self.keyframe.image.shape[0], self.keyframe.image.shape[1]
 
-    def _filtered(self, events: Events) -> Events:
+    def _leave_out(self, count: int, until_ns: int) -> None:
+        text = f"over {self._most_events:,} events between two images, so some are left out"
+        self._monitor.report(text, events_dropped=count)
+        self.doubt(until_ns)
+
+    def _filtered(self, events: Events) -> Iterable[Events]:
         if not self._filters:
-            return events
+            return [events]
         if self._filter is None or self._filter.size != (events.height, events.width):
             self._filter = HotPixelFilter(events.height, events.width)
         return self._filter.apply(events)

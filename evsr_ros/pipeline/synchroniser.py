@@ -96,10 +96,7 @@ class Synchroniser:
         """The events up to an instant that have not been taken yet, on the images' clock."""
         taken = self._buffer.take(self._stream_time(until_ns))
         taken.silent |= self._gave_up and not self.has_passed(until_ns)
-        if self._overflow:
-            text = f"over {self._most_events:,} events between two images, so some are left out"
-            self._monitor.report(text, events_dropped=self._overflow)
-            self._overflow = 0
+        taken.left_out, self._overflow = self._overflow, 0
         if self.clock:
             to_image_time = self.clock.to_image_time
             taken.batches = [replace(b, t_ns=to_image_time(b.t_ns)) for b in taken.batches]

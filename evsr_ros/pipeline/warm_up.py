@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from evsr_ros.events import decoder
+from evsr_ros.events import decoder, filters
 from evsr_ros.events.types import Events
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.models.interface import Model
@@ -18,7 +18,7 @@ _PERIOD_NS = 10_000_000
 
 def warm_up(settings: Settings, model: Model) -> None:
     """Run a few small frames, grey and colour, in each mode that can be switched to."""
-    for module in (decoder, clocks, mapping):
+    for module in (decoder, filters, clocks, mapping):
         module.warm_up()
     place = np.arange(_SIDE, dtype=np.uint16)
     t_ns = np.linspace(0, 3 * _PERIOD_NS, _SIDE).astype(np.int64)
