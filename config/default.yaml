@@ -11,6 +11,7 @@
     clock: auto
     threads: 0  # 0 takes every core
     calibration: ""
+    image_bits: 0  # 0 finds it out
     trigger_channel: -1
     trigger_level: 1
     hot_pixel_filter: true

@@ -5,12 +5,12 @@ An argument wins over the `config` file, and the file over the defaults.
 
 from __future__ import annotations
 
+from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
 from evsr_ros.pipeline.settings import Settings, load_settings, make_settings, node_parameters
-from launch import LaunchContext, LaunchDescription
 
 TOPICS = {
     "image": ("image_topic", "/event_camera/image_raw"),

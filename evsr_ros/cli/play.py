@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
@@ -11,8 +10,7 @@ import typer
 
 from evsr_ros.cli.console import Advance, progress, say
 from evsr_ros.cli.options import EventTopic, ImageTopic, Input
-from evsr_ros.errors import SettingsError
-from evsr_ros.events.messages import ARRAY_TYPES
+from evsr_ros.errors import InputError, SettingsError
 from evsr_ros.recordings.reader import open_recording
 from evsr_ros.ros.session import interrupted, open_node, ros_arguments, ros_session
 
@@ -43,20 +41,21 @@ def play(
         ros_session(ros_arguments(context.args)),
         open_recording(source, image_topic=image_topic, event_topic=event_topic) as recording,
     ):
-        from evsr_ros.ros.player import Player, as_libcaer
+        from evsr_ros.ros.player import Player, as_published
 
-        types = {topic.name: topic.type_name for topic in recording.topics}
-        convert = as_libcaer if types.get(recording.event_topic or "") in ARRAY_TYPES else iter
         # Decoders and files are slow the first time, which would show as a gap in the stream.
-        deque(islice(convert(recording.timed()), _WARM_UP_ITEMS), 0)
+        if not list(islice(as_published(recording, recording.timed()), _WARM_UP_ITEMS)):
+            raise InputError("; ".join([f"{source} has no images or events", *recording.problems]))
         with open_node("evsr_player") as node:
             player = Player(node, clock=clock)
             if not player.wait_for_subscriber(wait):
                 topics = f"{player.images.topic_name} or {player.events.topic_name}"
                 say(f"evsr: playing, though nothing subscribes to {topics} yet")
+            late_s = 0.0
             while not interrupted.is_set():
                 with progress("Playing", recording.item_count) as advance:
-                    late_s = player.play(_counted(convert(recording.timed()), advance), speed)
+                    items = as_published(recording, recording.timed())
+                    late_s = player.play(_counted(items, advance), speed)
                 if not loop:
                     break
             player.flush()

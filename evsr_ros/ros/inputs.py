@@ -166,9 +166,9 @@ class Input:
 class Inputs:
     """Feeds the pipeline. A message that cannot be read is reported, and costs nothing else."""
 
-    def __init__(self, loop: Loop, pipeline: LivePipeline) -> None:
+    def __init__(self, loop: Loop, pipeline: LivePipeline, image_bits: int = 0) -> None:
         self._pipeline = pipeline
-        self._reader = ImageReader()
+        self._reader = ImageReader(image_bits)
         # Events come first, so that those up to a keyframe are in when it is.
         self.events = self._input(loop, EVENTS, packet_from_bytes)
         self.camera_info = self._input(loop, CAMERA_INFO, lambda *m: from_message(_parse(*m)))

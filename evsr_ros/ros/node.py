@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from evsr_ros.errors import EvsrError
 from evsr_ros.pipeline.settings import Settings
-from evsr_ros.ros.session import ros_session
+from evsr_ros.ros.session import open_node, ros_session
 
 _SWITCH_INTERVAL_S = 0.0005
 """Python's default lets one thread keep the others waiting for 5 ms, a whole frame at 200 Hz."""
@@ -16,10 +16,14 @@ _SWITCH_INTERVAL_S = 0.0005
 def run(args: Sequence[str] | None = None, settings: Settings | None = None) -> None:
     """Run the node until it is interrupted. Raises `EvsrError` if it cannot start or go on."""
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
-    with ros_session(args) as transport:
+    with ros_session(args) as transport, open_node("evsr") as node:
+        from evsr_ros.ros.parameters import declare_settings
+
+        settings = declare_settings(node, settings or Settings())
+        # This brings in torch, which takes seconds: a bad setting is refused before it.
         from evsr_ros.ros.shell import serve
 
-        serve(settings or Settings(), transport)
+        serve(node, settings, transport)
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from event_camera_msgs.msg import EventPacket
 from rclpy.duration import Duration
@@ -18,17 +19,23 @@ from sensor_msgs.msg import CameraInfo as CameraInfoMessage
 from sensor_msgs.msg import Image
 
 from evsr_ros.errors import InputError
+from evsr_ros.events.messages import ARRAY_TYPES
 from evsr_ros.events.types import Packet
 from evsr_ros.frames.images import to_uint8
 from evsr_ros.frames.types import CameraInfo, Keyframe
 from evsr_ros.recordings.messages import camera_info_bytes, image_bytes, packet_bytes
 from evsr_ros.ros.session import interrupted
 
+if TYPE_CHECKING:
+    from evsr_ros.recordings.reader import Recording
+
 Timed = tuple[int, Packet | Keyframe | CameraInfo]
 """When a message was received, in nanoseconds on any clock, and the message."""
 
 _SETTLE_S = 0.3
 """A subscriber learns of a match a moment after the publisher, and loses what comes before."""
+_PAUSE_NS = 500_000_000
+"""After a longer hold-up, such as Ctrl-Z, playing goes on from there and does not rush."""
 _CLOCK_PERIOD_NS = 10_000_000
 
 
@@ -65,12 +72,16 @@ class Player:
         `zero_ns` is the steady clock's time at the items' time 0; by default they start now.
         """
         late_ns = self._clock_ns = 0
+        may_slip = zero_ns is None
         for log_ns, item in items:
             publisher, message = self._serialise(item)
             if zero_ns is None:
                 zero_ns = time.monotonic_ns() - round(log_ns / speed)
             self._keep_clock(log_ns, speed, zero_ns)
-            late_ns = max(late_ns, _sleep_until(zero_ns + round(log_ns / speed)))
+            behind_ns = _sleep_until(zero_ns + round(log_ns / speed))
+            late_ns = max(late_ns, behind_ns)
+            if may_slip and behind_ns > _PAUSE_NS:
+                zero_ns += behind_ns
             if interrupted.is_set():
                 break
             publisher.publish(message)
@@ -99,8 +110,14 @@ class Player:
             self._clock_ns += _CLOCK_PERIOD_NS
 
 
-def as_libcaer(items: Iterable[Timed]) -> Iterator[Timed]:
-    """Re-encode the packets of an `EventArray` topic, whose type may not be installed."""
+def as_published(recording: Recording, items: Iterable[Timed]) -> Iterator[Timed]:
+    """Its items, with an `EventArray` topic re-encoded, because that type is seldom installed."""
+    types = {topic.name: topic.type_name for topic in recording.topics}
+    is_array = types.get(recording.event_topic or "") in ARRAY_TYPES
+    return _as_libcaer(items) if is_array else iter(items)
+
+
+def _as_libcaer(items: Iterable[Timed]) -> Iterator[Timed]:
     from evsr_ros.events.decoder import Decoder
     from evsr_ros.events.encoder import Encoder
 

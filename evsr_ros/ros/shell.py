@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -16,38 +17,36 @@ from evsr_ros.ros.diagnostics import Diagnostics
 from evsr_ros.ros.inputs import Inputs
 from evsr_ros.ros.loop import Loop
 from evsr_ros.ros.outputs import Outputs
-from evsr_ros.ros.parameters import declare_settings, follow_changes
-from evsr_ros.ros.session import open_node
+from evsr_ros.ros.parameters import follow_changes
 
 _GRAPH_PERIOD_S = 0.05
 _DIAGNOSTICS_PERIOD_S = 0.5
 
 
-def serve(initial: Settings, transport: str) -> None:
-    """Run the node in the current session. Raises `EvsrError` if the worker dies."""
+def serve(node: Node, settings: Settings, transport: str) -> None:
+    """Run until the session is interrupted. Raises `EvsrError` if the worker dies."""
     failures: list[BaseException] = []
-    with open_node("evsr") as node:
-        settings = declare_settings(node, initial)
+    with _refusing_bad_overrides():
+        outputs = Outputs(node)
+    # Subscribing waits for the warm-up, so that no stale input is queued behind it.
+    with closing(LivePipeline(settings, outputs.publish, failures.append)) as pipeline:
+        loop = Loop(node)
         with _refusing_bad_overrides():
-            outputs = Outputs(node)
-        # Subscribing waits for the warm-up, so that no stale input is queued behind it.
-        with closing(LivePipeline(settings, outputs.publish, failures.append)) as pipeline:
-            loop = Loop(node)
-            with _refusing_bad_overrides():
-                inputs = Inputs(loop, pipeline)
-            diagnostics = Diagnostics(node, pipeline, inputs, outputs, transport)
-            follow_changes(node, settings, pipeline.reconfigure)
-            outputs.follow_subscribers(pipeline)
-            loop.every(_GRAPH_PERIOD_S, inputs.follow_publishers)
-            loop.every(_GRAPH_PERIOD_S, lambda: outputs.follow_subscribers(pipeline))
-            loop.every(_DIAGNOSTICS_PERIOD_S, diagnostics.publish)
-            node.get_logger().info(
-                f"ready: {settings.model} in {settings.mode} mode, on {inputs.image.name} and "
-                f"{inputs.events.name}, over {transport}"
-            )
-            loop.run(until=lambda: failures)
-            if failures:
-                raise _report_death(node, diagnostics, failures[0])
+            inputs = Inputs(loop, pipeline, settings.image_bits)
+        diagnostics = Diagnostics(node, pipeline, inputs, outputs, transport)
+        follow_changes(node, settings, pipeline.reconfigure)
+        outputs.follow_subscribers(pipeline)
+        loop.every(_GRAPH_PERIOD_S, inputs.follow_publishers)
+        loop.every(_GRAPH_PERIOD_S, lambda: outputs.follow_subscribers(pipeline))
+        loop.every(_DIAGNOSTICS_PERIOD_S, diagnostics.publish)
+        gc.freeze()  # Or each full collection walks torch's objects, and stalls every thread.
+        node.get_logger().info(
+            f"ready: {settings.model} in {settings.mode} mode, on {inputs.image.name} and "
+            f"{inputs.events.name}, over {transport}"
+        )
+        loop.run(until=lambda: failures)
+        if failures:
+            raise _report_death(node, diagnostics, failures[0])
 
 
 def _report_death(node: Node, diagnostics: Diagnostics, cause: BaseException) -> EvsrError:

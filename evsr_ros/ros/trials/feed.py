@@ -42,6 +42,10 @@ class Feed:
         self._tape, self._start_ns = tape, start_ns
         self._faults: deque[Fault] = deque()
 
+    @property
+    def is_faulty(self) -> bool:
+        return bool(self._faults)
+
     def inject(self, name: str) -> None:
         """Start the fault of that name, after those already waiting. Any thread may call it."""
         fault = FAULTS[name]
