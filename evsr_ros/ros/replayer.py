@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from evsr_ros.errors import EvsrError
 from evsr_ros.evaluation.replay import Replay, ReplayOptions
-from evsr_ros.events.messages import ARRAY_TYPES
-from evsr_ros.ros.player import Player, as_libcaer
+from evsr_ros.ros.player import Player, as_published
 from evsr_ros.ros.session import interrupted, open_node, ros_session
 
 _START_UP_S = 300.0
@@ -38,10 +37,8 @@ def run() -> None:
         zero_ns = time.monotonic_ns() + round(_LEAD_S * 1e9 - replay.start_ns / speed)
         # The truth has its own thread: decoding it must not hold up the camera.
         with replay.open() as recording, ThreadPoolExecutor(1) as pool:
-            types = {topic.name: topic.type_name for topic in recording.topics}
-            convert = as_libcaer if types.get(recording.event_topic or "") in ARRAY_TYPES else iter
             playing = pool.submit(truth.play, replay.truths(), speed, zero_ns)
-            late_s = camera.play(convert(replay.camera(recording)), speed, zero_ns)
+            late_s = camera.play(as_published(recording, replay.camera(recording)), speed, zero_ns)
             playing.result()
         if late_s > _NOTABLY_LATE_S:
             node.get_logger().warning(
