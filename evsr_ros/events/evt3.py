@@ -15,30 +15,36 @@ from evsr_ros.events.columns import (
     WORD,
     Columns,
     Payload,
-    allocate,
     check_event_count,
-    choose,
     count_bits,
-    first_rows,
-    store,
     units,
 )
 from evsr_ros.events.types import Events, Packet, Triggers
 
 ADDR_Y, ADDR_X, VECT_BASE_X, VECT_12, VECT_8 = 0x0, 0x2, 0x3, 0x4, 0x5
 TIME_LOW, TIME_HIGH, EXT_TRIGGER = 0x6, 0x8, 0xA
-_PLAIN_TYPES = 1 << ADDR_Y | 1 << ADDR_X | 1 << TIME_LOW
 _UNKNOWN_TYPES = 1 << 0x1 | 1 << 0x9 | 1 << 0xB | 1 << 0xC | 1 << 0xD
 
 HIGH_NS = 4096 * 1000
 PERIOD_NS = 4096 * HIGH_NS
 """The sensor's 24-bit microsecond counter wraps after this long."""
 
+# While a packet is decoded, an event is one number of 12-bit fields: from the bottom, x with the
+# polarity, y, and the time since the packet's first TIME_HIGH. The three commonest words each
+# replace one field, which two tables do with no jump for the processor to predict.
+_Y_SHIFT, _TIME_SHIFT = 12, 24
+_FIELD_UNIT = np.zeros(16, np.int64)
+_FIELD_UNIT[[ADDR_X, ADDR_Y, TIME_LOW]] = 1, 1 << _Y_SHIFT, 1 << _TIME_SHIFT
+_OTHER_FIELDS = ~(_FIELD_UNIT * 0xFFF)
+_COLUMNS = 2048
+
 # The slots of the state array. _HIGH counts on through wraps. _BEFORE_JUMP is the time in
 # microseconds before the latest TIME_HIGH, if that word did not follow on from the one before.
 _ROW, _VECTOR_X, _VECTOR_ON, _HIGH, _LOW, _AWAITED, _BEFORE_JUMP = range(7)
 _UNSET = -(2**62)
 _AWAIT_HIGH, _AWAIT_LOW, _AWAIT_ROW = 1, 2, 4
+
+_Edges = tuple[NDArray[np.int64], NDArray[np.uint8], NDArray[np.uint8]]
 
 _STAMP_TOLERANCE_NS = 10**9
 _SEAMLESS_TOLERANCE_NS = 20 * 10**6
@@ -65,39 +71,65 @@ def _unwrap(value: int, high: int) -> int:
 
 
 @njit(cache=True, nogil=True)
+def _unpack(packed: NDArray[np.int64], base_us: int) -> tuple[Columns, int, int]:
+    """The columns, with the times in place of `packed`, and the largest x and y."""
+    count = len(packed)
+    x, y, on = np.empty(count, np.uint16), np.empty(count, np.uint16), np.empty(count, np.uint8)
+    last_x = last_y = np.uint16(0)
+    for index in range(count):
+        event = packed[index]
+        column, row = np.uint16(event & 0x7FF), np.uint16(event >> _Y_SHIFT & 0x7FF)
+        x[index], y[index], on[index] = column, row, event >> 11 & 1
+        packed[index] = (base_us + (event >> _TIME_SHIFT)) * 1000
+        last_x, last_y = max(last_x, column), max(last_y, row)
+    return (packed, x, y, on), int(last_x), int(last_y)
+
+
+@njit(cache=True, nogil=True)
 def _decode(
     words: NDArray[np.uint16], width: int, height: int, state: NDArray[np.int64]
-) -> tuple[Columns, NDArray[np.int64] | None, tuple[int, int, int, int, int, int, int]]:
+) -> tuple[Columns, _Edges | None, tuple[int, int, int, int, int, int, int]]:
     capacity, trigger_capacity = _capacity(words)
     if capacity > MAX_PACKET_EVENTS:
-        return allocate(0), None, (capacity, _UNSET, 0, 0, 0, -1, -1)
-    columns = allocate(capacity)
+        return _unpack(state[:0], 0)[0], None, (capacity, _UNSET, 0, 0, 0, -1, -1)
+    packed = np.empty(capacity + 1, np.int64)  # A spare row: store first, then decide to keep.
     triggers = np.empty((2, trigger_capacity), np.int64)
     row, vector_x, vector_on, high, low, awaited, before_jump = state
-    count = trigger_count = seen = unknown = falls = 0
+    base_us = 0 if high == _UNSET else high << 12
+    index = count = trigger_count = dropped = unknown = falls = 0
     first_jump = first_jump_trigger = -1
     last_jump = last_jump_trigger = 0
 
-    for index in range(len(words)):
+    while True:
+        event = (high << 12 | low) - base_us << _TIME_SHIFT | row << _Y_SHIFT
+        if not awaited:
+            repeat = TIME_HIGH << 12 | high & 0xFFF if before_jump == _UNSET else -1
+            while index < len(words):
+                word = int(words[np.uintp(index)])
+                unit = _FIELD_UNIT[np.uintp(word >> 12)]
+                if not unit | (word == repeat):
+                    break
+                event = event & _OTHER_FIELDS[np.uintp(word >> 12)] | (word & 0xFFF) * unit
+                packed[np.uintp(count)] = event
+                count += unit & 1
+                index += 1
+            row, low = event >> _Y_SHIFT & 0x7FF, event >> _TIME_SHIFT & 0xFFF
+        if index == len(words):
+            break
         word = int(words[index])
+        index += 1
         kind, value, address, on = word >> 12, word & 0xFFF, word & 0x7FF, word >> 11 & 1
-        repeats_high = (word == (TIME_HIGH << 12 | high & 0xFFF)) & (before_jump == _UNSET)
-        if (_PLAIN_TYPES >> kind & 1 | repeats_high) > awaited:
-            row = choose(kind == ADDR_Y, address, row)
-            low = choose(kind == TIME_LOW, value, low)
-            store(columns, count, (high << 12 | low) * 1000, address, row, on)
-            seen += kind == ADDR_X
-            count += (kind == ADDR_X) & (address < width) & (row < height)
-        elif kind in (VECT_12, VECT_8):
+        if kind in (VECT_12, VECT_8):
             if vector_x == _UNSET:
                 continue
             bits = 12 if kind == VECT_12 else 8
             if not awaited:
-                mask, t_ns = value & (1 << bits) - 1, (high << 12 | low) * 1000
-                seen += count_bits(mask)
-                mask &= (1 << min(max(width - vector_x, 0), bits) * (row < height)) - 1
+                room = min(max(min(width, _COLUMNS) - vector_x, 0), bits)
+                mask = value & (1 << room) - 1
+                dropped += count_bits((value & (1 << bits) - 1) >> room)
+                event = (event & ~0xFFF | vector_on << 11) + vector_x
                 for bit in range(12):
-                    store(columns, count, t_ns, vector_x + bit, row, vector_on)
+                    packed[np.uintp(count)] = event + bit
                     count += mask >> bit & 1
             vector_x += bits
         elif kind == VECT_BASE_X:
@@ -108,7 +140,8 @@ def _decode(
                 high = value
             elif before_jump != _UNSET and value - (before_jump >> 12) & 0xFFF <= 1:
                 # Time is back where it was, so the word before was a bit error.
-                columns[0][last_jump:count] = before_jump * 1000
+                packed[last_jump:count] &= (1 << _TIME_SHIFT) - 1
+                packed[last_jump:count] |= before_jump - base_us << _TIME_SHIFT
                 triggers[0, last_jump_trigger:trigger_count] = before_jump * 1000
                 high, low = before_jump >> 12, before_jump & 0xFFF
             before_jump = _UNSET
@@ -140,10 +173,18 @@ def _decode(
     state[_HIGH], state[_LOW] = high, low
     state[_AWAITED], state[_BEFORE_JUMP] = awaited, before_jump
     reached_ns = _UNSET if awaited & _AWAIT_HIGH else (high << 12 | low) * 1000
-    tally = capacity, reached_ns, seen - count, unknown, falls, first_jump, first_jump_trigger
+    columns, last_x, last_y = _unpack(packed[:count], base_us)
+    if last_x >= width or last_y >= height:
+        t_ns, x, y, polarity = columns
+        inside = (x < width) & (y < height)
+        columns = t_ns[inside], x[inside], y[inside], polarity[inside]
+        dropped += count - len(columns[0])
+        first_jump = min(first_jump, int(inside[:first_jump].sum()))
+    tally = capacity, reached_ns, dropped, unknown, falls, first_jump, first_jump_trigger
     if trigger_count == 0:
-        return first_rows(columns, count), None, tally
-    return first_rows(columns, count), triggers[:, :trigger_count], tally
+        return columns, None, tally
+    edge_ns, values = triggers[0, :trigger_count], triggers[1, :trigger_count]
+    return columns, (edge_ns, (values >> 8).astype(np.uint8), (values & 1).astype(np.uint8)), tally
 
 
 class Evt3Stream:
@@ -175,10 +216,7 @@ class Evt3Stream:
             raise InputError(f"garbled evt3 packet: its time falls {falls} times")
 
         events = Events(packet.width, packet.height, *columns)
-        triggers = NO_TRIGGERS
-        if edges is not None:
-            channel, level = (edges[1] >> 8).astype(np.uint8), (edges[1] & 1).astype(np.uint8)
-            triggers = Triggers(edges[0], channel, level)
+        triggers = NO_TRIGGERS if edges is None else Triggers(*edges)
         if reached_ns == _UNSET:
             return Payload(events, triggers, None, out_of_range, unknown)
 

@@ -45,6 +45,9 @@ class Sequence:
 
     def place(self, packet: Packet) -> Place:
         self.lost = 0
+        if self.is_next(packet):
+            self._last, self._suspect, self._strays = packet, None, 0
+            return Place.NEXT
         place = self._judge(packet)
         self._suspect = packet if place is Place.SUSPECT else None
         self._strays = self._strays + 1 if place in _STRAYS else 0
@@ -64,8 +67,6 @@ class Sequence:
         if last is None:
             return Place.NEXT
         step = _step(last, packet)
-        if step == 1:
-            return Place.NEXT
         if step > _MAX_GAP:
             return Place.RESTART
         if step > 1:
