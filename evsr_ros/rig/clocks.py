@@ -52,28 +52,19 @@ class Clock:
         """The last two keyframes as (stream time, image time)."""
 
     @property
-    def ready(self) -> bool:
-        return self._reached_ns is not None
+    def stream_reached_ns(self) -> int | None:
+        """The stream time that the events have come to."""
+        return self._reached_ns
 
     @property
     def reached_ns(self) -> int | None:
-        """The image time that the events have come to."""
+        """The same in image time."""
         return None if self._reached_ns is None else self.to_image_time(self._reached_ns)
 
     @property
     def offset_ns(self) -> int:
         """Image time minus sensor time, at the last keyframe."""
         return self._last[1] - self._last[0]
-
-    @property
-    def drift_ppm(self) -> float:
-        """How much faster the host's clock runs than the sensor's."""
-        return 0.0
-
-    @property
-    def lookahead_ns(self) -> int:
-        """How far past the next keyframe `place` wants the events to have come."""
-        return 0
 
     def observe_packet(self, packet: Packet, decoded: Decoded) -> Events:
         """Take the next packet, and return its events on stream time."""
@@ -165,11 +156,8 @@ class EstimatedClock(Clock):
         return super().offset_ns + self._stream.shift_ns
 
     @property
-    def drift_ppm(self) -> float:
-        return self._line.drift * 1e6
-
-    @property
-    def lookahead_ns(self) -> int:
+    def _lookahead_ns(self) -> int:
+        """How far past the next keyframe `place` wants the events to have come."""
         starting = self._placed < _LOOKAHEAD_KEYFRAMES and not self._refiner.locked
         return EVENTS_LATE_NS if starting and self._refine and not self._causal else 0
 
@@ -201,8 +189,8 @@ class EstimatedClock(Clock):
         stamp_ns = keyframe.stamp_ns
         if stamp_ns != self._weighed_ns:
             until_ns = stamp_ns - self._refined_offset_ns
-            if self.lookahead_ns:
-                until_ns = stamp_ns - self._stamps_offset_ns + self.lookahead_ns + _CORRECTION_NS
+            if self._lookahead_ns:
+                until_ns = stamp_ns - self._stamps_offset_ns + self._lookahead_ns + _CORRECTION_NS
             if not (force or self._has_reached(until_ns)):
                 return False
             self._weigh(keyframe, until_ns)

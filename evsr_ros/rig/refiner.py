@@ -69,6 +69,8 @@ class Refiner:
             return
         sample = cv2.remap(keyframe.image, places, None, cv2.INTER_LINEAR, None, *_OUTSIDE)
         frames = self._frames
+        if frames and keyframe.stamp_ns <= frames[-1][0]:
+            frames.clear()
         frames.append((keyframe.stamp_ns, log_brightness(sample).ravel()))
         while len(frames) > 1 and frames[1][0] - offset_ns + EVENTS_LATE_NS <= until_ns:
             (start_ns, before), (end_ns, after) = frames.popleft(), frames[0]
