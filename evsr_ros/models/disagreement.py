@@ -9,6 +9,8 @@ from evsr_ros.models.brightness import luma
 from evsr_ros.models.hourglass import distance_from_keyframes
 from evsr_ros.models.upscaler import sharpening
 
+_DETAIL_LOST = 2.0  # times what sharpening restores; fitted on training footage
+
 
 def expected_error(first: Tensor, second: Tensor, time: Tensor, scale: float) -> Tensor:
     """(B, 1, H, W) from two independent (B, 3, H, W) estimates of the frame at (B,) `time`.
@@ -17,7 +19,7 @@ def expected_error(first: Tensor, second: Tensor, time: Tensor, scale: float) ->
     at a keyframe. Enlarging by `scale` adds an error that goes with the picture's fine detail.
     """
     between = (first - second).abs().mean(1, keepdim=True) / 2 * distance_from_keyframes(time)
-    detail = sharpening(luma((first + second) / 2), scale).abs()
+    detail = _DETAIL_LOST * sharpening(luma((first + second) / 2), scale).abs()
     return functional.avg_pool2d(
         functional.pad(between + detail, (1, 1, 1, 1), mode="replicate"), 3, stride=1
     )

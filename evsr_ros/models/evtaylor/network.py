@@ -101,6 +101,10 @@ class EvTaylorNet(Network):
         error = expected_error(*each(warped), time, prepared.scale)
         return Estimate(image, velocity.permute(0, 3, 1, 2), error)
 
+    def picture(self, prepared: Prepared, time: Tensor) -> Tensor:
+        """The image of `instant`, without the work for its velocity and error."""
+        return self._render(prepared, time)[0]
+
     def examples(self, clips: Clips) -> Examples:
         examples = self._inputs(clips.pair) | {"times": clips.times, "targets": clips.targets}
         if self.options.flow_supervision:

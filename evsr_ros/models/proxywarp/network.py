@@ -66,7 +66,7 @@ class ProxyWarpNet(Network):
 
     def instant(self, prepared: Prepared, time: Tensor) -> Estimate:
         inputs = self._inputs(prepared, time)
-        synthesised, _ = self._synthesise(inputs)
+        synthesised, candidates = self._synthesise(inputs)
         warped = self._warp(inputs)
         frame = self._output(inputs, synthesised, warped)
         # The paper's network is for the instants strictly between the keyframes.
@@ -74,10 +74,13 @@ class ProxyWarpNet(Network):
             frame = keyframe.where((time == end)[:, None, None, None], frame)
         to_first, to_second = each(warped.flows)
         scale = prepared.size[1] / frame.shape[-1]
+        # Wrong events set the two directions apart, and a wrong flow the two modules.
+        rivals = (candidates[0], candidates[1]), (synthesised, warped.frame)
+        by_events, by_flow = (expected_error(*pair, time, scale) for pair in rivals)
         return Estimate(
             image=self.upscaler(frame, prepared.size),
             velocity=to_second - to_first,
-            error=expected_error(synthesised, warped.frame, time, scale),
+            error=(by_events + by_flow) / 2,
         )
 
     def examples(self, clips: Clips) -> Examples:
