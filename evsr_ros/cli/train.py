@@ -6,39 +6,65 @@ from typing import Annotated
 import typer
 
 from evsr_ros.cli.console import progress, say
+from evsr_ros.cli.options import with_settings
+from evsr_ros.pipeline.settings import Settings
+
+_FINE_TUNING_RATE = 0.1
 
 
 def _paths(text: str) -> typer.models.OptionInfo:
     return typer.Option(help=f"{text} Repeat it for several.", metavar="PATH", show_default=False)
 
 
+@with_settings("device", "clock", "calibration")
 def train(
     recipe: Annotated[str, typer.Argument(help="A shipped recipe, such as fast, or a YAML file.")],
     output: Annotated[Path, typer.Argument(help="The run's folder. A run found there resumes.")],
+    settings: Settings,
     photographs: Annotated[list[Path] | None, _paths("Pictures to generate scenes from.")] = None,
     footage: Annotated[list[Path] | None, _paths("Videos or numbered frames.")] = None,
+    recording: Annotated[list[Path] | None, _paths("A bag or .aedat4 file of your rig.")] = None,
     validation: Annotated[list[Path] | None, _paths("Footage to validate on.")] = None,
     start_from: Annotated[
-        str | None, typer.Option(help="A shipped model or a checkpoint to fine-tune.")
+        str | None,
+        typer.Option(help="A model or checkpoint to fine-tune, at a tenth of the learning rate."),
     ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Steps in each stage.")] = None,
+    batch: Annotated[int | None, typer.Option(min=1, help="Examples in a step.")] = None,
+    scale: Annotated[
+        float | None,
+        typer.Option(help="The enlargement to learn.", show_default="1 with --recording"),
+    ] = None,
     save_every: Annotated[float, typer.Option(min=0, help="Seconds between saves.")] = 120,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
     """Train or fine-tune a model. Run it under torchrun for several GPUs or machines."""
     from evsr_ros.models.load import checkpoint_path
     from evsr_ros.training.data import Sources
     from evsr_ros.training.loop import MODEL, Trainer
     from evsr_ros.training.recipe import load_recipe
+    from evsr_ros.training.recorded import Take, split
 
-    plan = load_recipe(recipe)
+    if recording and scale is None:
+        scale = 1.0  # Shrunk events are less noisy than those that the model will meet.
+    plan = load_recipe(recipe).adjusted(
+        _FINE_TUNING_RATE if start_from else 1.0,
+        steps=steps,
+        batch=batch,
+        scale=None if scale is None else (scale, scale),
+    )
+    takes: list[Take] = []
+    held_out: list[Take] = []
+    if recording:
+        from evsr_ros.training.takes import read_takes
+
+        takes, held_out = split([take for path in recording for take in read_takes(path, settings)])
     trainer = Trainer(
-        plan.shortened(steps) if steps else plan,
-        Sources(tuple(photographs or ()), tuple(footage or ())),
+        plan,
+        Sources(photographs or (), footage or (), takes),
         output,
-        validation=Sources(footage=tuple(validation)) if validation else None,
+        validation=Sources((), validation or (), held_out) if validation or held_out else None,
         start_from=checkpoint_path(start_from) if start_from else None,
-        device=device,
+        device=settings.device,
     )
     if not trainer.leads:
         for _ in trainer.run(save_every):

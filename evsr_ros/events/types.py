@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,3 +75,9 @@ class PixelEvents:
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> PixelEvents:
         return PixelEvents(self.t_ns[rows], self.pixel[rows], self.weight[rows])
+
+    @staticmethod
+    def joined(parts: Sequence[PixelEvents]) -> PixelEvents:
+        """One after the other. There is at least one part."""
+        columns = zip(*((part.t_ns, part.pixel, part.weight) for part in parts), strict=True)
+        return PixelEvents(*map(np.concatenate, columns))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Mapping
+from operator import gt
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +105,21 @@ def restore(network: Network, tensors: Mapping[str, Tensor], path: Path) -> None
         if not weights[name].isfinite().all():
             raise ModelError(f"{path} is damaged: {name} is not finite")
     network.load_state_dict(weights)
+
+
+@torch.no_grad()
+def grow(network: Network, path: Path) -> None:
+    """Start a wider and deeper network from a smaller one's weights, computing what that did.
+
+    New channels keep their random weights, and the old ones do not read them yet.
+    """
+    wanted = network.state_dict()
+    for name, small in read(path)[0].items():
+        large = wanted.get(name)
+        if large is None or large.ndim != small.ndim or any(map(gt, small.shape, large.shape)):
+            raise ModelError(f"{path} cannot grow into this network, which has no room for {name}")
+        large[: len(small)] = 0
+        large[tuple(map(slice, small.shape))] = small
 
 
 def load(path: Path) -> Network:

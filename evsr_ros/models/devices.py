@@ -37,7 +37,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def keep_freed_memory(limit_bytes: int = 128 << 20) -> None:
-    """Stop glibc from returning each large tensor to the kernel, to fault it in again next frame."""
+    """Stop glibc from returning large tensors to the kernel, to fault them in again each frame."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, limit_bytes // 4)

@@ -24,7 +24,7 @@ class Conv(nn.Conv2d):
         return fused.binary(x, plus, *kernel, "add", 1.0, "relu" if relu else None, [], "")
 
     def pack(self) -> None:
-        """Lay the weights out for oneDNN once, as torch's compiler does. They can then not learn."""
+        """Lay the weights out for oneDNN once, as torch's compiler does. They then cannot learn."""
         reorder = torch.ops.mkldnn._reorder_convolution_weight
         self._packed = reorder(self.weight, self.padding, self.stride, self.dilation, self.groups)
 
@@ -42,19 +42,22 @@ def head(inputs: int, outputs: int, kernel: int = 3) -> Conv:
 
 
 class Residuals(nn.Module):
-    """`depth` convolutions, with a skip around each two and around a last odd one."""
+    """`depth` convolutions, with a skip around each two and around a first odd one.
+
+    Each two start as the identity, so that a deeper network can start where a shallower one ended.
+    """
 
     def __init__(self, channels: int, depth: int) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(conv(channels, channels) for _ in range(depth))
+        self.odd = conv(channels, channels) if depth % 2 else None
+        self.inner = nn.ModuleList(conv(channels, channels) for _ in range(depth // 2))
+        self.outer = nn.ModuleList(head(channels, channels) for _ in range(depth // 2))
 
     def forward(self, x: Tensor) -> Tensor:
-        skip = x
-        for number, layer in enumerate(self.layers, 1):
-            if number % 2 == 0:
-                x = skip = layer(x, skip)
-            else:
-                x = layer(x, skip if number == len(self.layers) else None, relu=True)
+        if self.odd is not None:
+            x = self.odd(x, x, relu=True)
+        for inner, outer in zip(self.inner, self.outer, strict=True):
+            x = outer(inner(x, relu=True), x)
         return x
 
 
@@ -63,7 +66,7 @@ class Rise(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.project = conv(inputs, outputs, 1)
+        self.project = head(inputs, outputs, 1)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         x = self.project(x)

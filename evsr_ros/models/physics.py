@@ -1,4 +1,4 @@
-"""`physics`: event integration with fitted thresholds, and bicubic enlargement. Nothing is learned."""
+"""`physics`: event integration with fitted thresholds and bicubic enlargement, untrained."""
 
 from __future__ import annotations
 

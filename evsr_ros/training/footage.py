@@ -12,7 +12,7 @@ from evsr_ros.errors import InputError
 from evsr_ros.models.brightness import DARK, luma
 from evsr_ros.models.upscaler import resize
 from evsr_ros.recordings.sequences import FrameSequence, find_sequences
-from evsr_ros.training.shots import STEPS, Dice, Shots, recolour
+from evsr_ros.training.shots import STEPS, Dice, Shots, recolouring
 
 _RUN_FRAMES = 100
 _MEMORY_BYTES = 4 << 30
@@ -52,25 +52,34 @@ class Footage:
         numbers = (first + steps * skip).abs()
         if earliest and dice.number() < 0.5:
             numbers = numbers.flip(1)
-        frames = self._cut(run, numbers, side, dice)
-        for axis in (-1, -2):
-            frames = frames.flip(axis) if dice.number() < 0.5 else frames
-        frames = frames.transpose(-1, -2) if dice.number() < 0.5 else frames
-        frames = recolour(frames, dice) if self._varied else frames
+        windows = self._cut(run, numbers, side, dice)
+        ticks = 1 + dice.integers(spacing, count, instants)
+        shown = torch.cat([steps[::spacing].expand(count, -1), ticks], 1) + spacing
+        chosen = windows[torch.arange(count, device=self._device)[:, None], shown]
+        flips = [axis for axis in (-1, -2) if dice.number() < 0.5]
+        turned, recolour = dice.number() < 0.5, recolouring(count, dice)
 
-        level = (resize(luma(frames)[:, :, 0], (crop, crop)).clamp_(0, 1) + DARK).log()
+        def prepared(frames: Tensor, size: int) -> Tensor:
+            # Bytes shrink several times as fast, but only on a CPU.
+            frames = frames.flatten(0, 1).float() if frames.is_cuda else frames.flatten(0, 1)
+            frames = (resize(frames, (size, size)) / 255).clamp_(0, 1).flip(flips)
+            frames = (
+                (frames.mT if turned else frames).expand(-1, 3, -1, -1).unflatten(0, (count, -1))
+            )
+            return recolour(frames) if self._varied else frames
+
+        small = resize(luma(prepared(windows, 2 * crop))[:, :, 0], (crop, crop))
+        level = (small.clamp_(0, 1) + DARK).log()
         place = torch.linspace(0, 2 * spacing, 2 * STEPS + 1, device=self._device)
         low = place.long().clamp_max(2 * spacing - 1)
         film = torch.lerp(level[:, low], level[:, low + 1], (place - low)[:, None, None])
-        ticks = 1 + dice.integers(spacing, count, instants)
-        targets = frames.take_along_dim((spacing + ticks)[..., None, None, None], 1)
         unknown = film.new_full((count, 1 + instants, 6, crop, crop), torch.nan)
-        chosen = torch.cat([frames[:, ::spacing], targets], 1)
-        return Shots((film.exp() - DARK).clamp_min(0), ticks / spacing, chosen, unknown)
+        film = (film.exp() - DARK).clamp_min(0)
+        return Shots(film, ticks / spacing, prepared(chosen, side), unknown)
 
     def _cut(self, run: Tensor, numbers: Tensor, side: int, dice: Dice) -> Tensor:
-        """(B, N, 3, side, side) windows on the (B, N) frames `numbers` of a run."""
-        (count, length), (height, width) = numbers.shape, run.shape[1:3]
+        """(B, N, C, n, n) windows of about `side` pixels on the (B, N) frames `numbers` of a run."""
+        (count, length), (height, width, channels) = numbers.shape, run.shape[1:]
         zoom = max(dice.number(0.4, 2.0), 1) if self._varied else 1
         window = min(round(side * zoom), height, width)
         room = torch.tensor([height - window, width - window], device=self._device)
@@ -85,9 +94,8 @@ class Footage:
                 dice.normal(count, 1, 2) + time * dice.normal(count, 1, 2) / 2
             )
         top, left = corner.clamp_min(0).minimum(room).long().unbind(-1)
-        windows = run.unfold(1, window, 1).unfold(2, window, 1)[numbers, top, left]
-        frames = resize(windows.flatten(0, 1) / 255, (side, side)).clamp_(0, 1)
-        return frames.expand(-1, 3, -1, -1).unflatten(0, (count, length))
+        rows = run.flatten(2).unfold(1, window, 1).unfold(2, window * channels, channels)
+        return rows[numbers, top, left].unflatten(-1, (window, channels)).movedim(-1, 2)
 
     @staticmethod
     def _livelier(run: Tensor, numbers: Tensor, one: Tensor, other: Tensor, window: int) -> Tensor:

@@ -19,6 +19,7 @@ from evsr_ros.errors import ModelError, OutputError, SettingsError
 from evsr_ros.models import checkpoint
 from evsr_ros.models.brightness import luma
 from evsr_ros.models.devices import Replayed, choose_device, has_bfloat16, keep_freed_memory
+from evsr_ros.models.load import checkpoint_path
 from evsr_ros.models.network import Clips, Examples
 from evsr_ros.training.data import Data, Sources
 from evsr_ros.training.optimizer import Optimizer
@@ -71,6 +72,7 @@ class Trainer:
         self._validation: dict[Stage, list[Clips]] = {}
         self._lengths = [stage.length(self._data.clips_per_epoch) for stage in recipe.stages]
         self.steps = sum(self._lengths)
+        folder.mkdir(parents=True, exist_ok=True)
 
     @property
     def leads(self) -> bool:
@@ -117,10 +119,8 @@ class Trainer:
             raise OutputError(f"{self._folder / MODEL} exists, with no {STATE} to resume from")
         if start_from:
             checkpoint.restore(self.network, checkpoint.read(start_from)[0], start_from)
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OutputError(f"cannot make {self._folder}: {error.strerror}") from error
+        elif self._recipe.grow_from:
+            checkpoint.grow(self.network, checkpoint_path(self._recipe.grow_from))
         return 0, {}
 
     def _begin(self, stage: Stage, resumed: bool) -> tuple[Optimizer, Callable[[Examples], Tensor]]:
@@ -153,12 +153,12 @@ class Trainer:
         share, span = stage.batch // self._processes, stage.pool * stage.reuse
         for pool in range(start // span, math.ceil(stop / span)):
             dice = self._dice(1, self._rank, number, pool)
+            # A short run makes no more examples than it has steps for.
+            size = min(stage.pool, math.ceil((stop - pool * span) / stage.reuse))
             with torch.no_grad():
-                parts = [
-                    *map(self.network.examples, self._data.clips(share * stage.pool, stage, dice))
-                ]
+                parts = [*map(self.network.examples, self._data.clips(share * size, stage, dice))]
             rows = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-            order = dice.uniform(0, 1, stage.reuse, share * stage.pool).argsort(1).view(span, share)
+            order = dice.uniform(0, 1, stage.reuse, share * size).argsort(1).view(-1, share)
             for chosen in order[max(start - pool * span, 0) : stop - pool * span]:
                 yield {name: column[chosen] for name, column in rows.items()}
 

@@ -13,6 +13,7 @@ from evsr_ros.errors import SettingsError
 from evsr_ros.models.network import Options
 
 RECIPES = Path(__file__).parent / "recipes"
+_RATES = ("learning_rate", "final_learning_rate")
 
 
 class Stage(Options):
@@ -29,7 +30,7 @@ class Stage(Options):
     """The range from which the enlargement is drawn."""
     instants: PositiveInt = 1
     optimizer: Literal["adam", "muon"] = "adam"
-    learning_rate: float = Field(gt=0)
+    learning_rate: float = Field(gt=0, le=1)
     final_learning_rate: float = Field(default=0.0, ge=0)
     restart_every: PositiveInt | None = None
     """Steps in one fall of the cosine schedule; all of them by default."""
@@ -66,17 +67,27 @@ class Recipe(Options):
     architecture: str
     options: dict[str, Any] = Field(default_factory=dict)
     stages: tuple[Stage, ...] = Field(min_length=1)
+    grow_from: str | None = None
+    """A smaller model of the same architecture, or its checkpoint, to start from."""
     seed: int = Field(default=0, ge=0)
     footage_share: float = Field(default=0.35, ge=0, le=1)
     """How many examples come from footage where there are photographs too."""
+    recorded_share: float = Field(default=0.5, ge=0, le=1)
+    """How many examples come from recordings where there are other sources too."""
     varied_footage: bool = True
     """Zoom, pan and recolour footage, and vary the frames in an interval from the usual 8."""
 
-    def shortened(self, steps: int) -> Recipe:
-        """The same, with `steps` steps in each stage."""
-        changes = {"steps": steps, "epochs": None}
-        stages = tuple(stage.model_copy(update=changes) for stage in self.stages)
-        return self.model_copy(update={"stages": stages})
+    def adjusted(self, rate_gain: float = 1.0, **changes: Any) -> Recipe:
+        """The same, with each stage's learning rates multiplied and its other values replaced."""
+        changes = {name: value for name, value in changes.items() if value is not None}
+        stages = [
+            stage.model_dump()
+            | {"epochs": None if "steps" in changes else stage.epochs}
+            | {name: getattr(stage, name) * rate_gain for name in _RATES}
+            | changes
+            for stage in self.stages
+        ]
+        return _validated(self.model_dump() | {"stages": stages}, "the recipe")
 
 
 def load_recipe(name_or_path: str) -> Recipe:
@@ -84,13 +95,18 @@ def load_recipe(name_or_path: str) -> Recipe:
     shipped = {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
     path = shipped.get(name_or_path, Path(name_or_path))
     try:
-        return Recipe.model_validate(yaml.safe_load(path.read_bytes()))
+        return _validated(yaml.safe_load(path.read_bytes()), str(path))
     except OSError as error:
         cause = f"cannot read the recipe {path} ({error.strerror})"
         raise SettingsError(f"{cause}; the shipped ones are {', '.join(shipped)}") from error
     except yaml.YAMLError as error:
         raise SettingsError(f"{path} is not YAML: {' '.join(str(error).split())}") from error
+
+
+def _validated(document: Any, origin: str) -> Recipe:
+    try:
+        return Recipe.model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "recipe"
-        raise SettingsError(f"{path}: {place}: {first['msg']}") from error
+        raise SettingsError(f"{origin}: {place}: {first['msg']}") from error

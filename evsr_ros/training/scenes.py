@@ -18,7 +18,7 @@ from evsr_ros.errors import InputError
 from evsr_ros.models.brightness import luma
 from evsr_ros.models.upscaler import resize
 from evsr_ros.recordings.sequences import IMAGE_SUFFIXES, read_picture, walk
-from evsr_ros.training.shots import STEPS, Dice, Shots, recolour
+from evsr_ros.training.shots import STEPS, Dice, Shots, recolouring
 
 _TILE = 448
 _MAX_SIDE = 1344
@@ -79,12 +79,20 @@ class Layer:
         inside = (1 - reach).addcmul_(lumps, self._lumps) * (self._radii[1] / self._edge)
         return inside.add_(0.5).clamp_(0, 1).mul_(self._opacity)
 
-    def paint(self, local: Tensor, colour: bool) -> Tensor:
-        """(B, C, N, h, w)."""
-        place = torch.view_as_real(local * self._texels + self._corner).flatten(1, 2)
+    def paint(self, local: Tensor, where: Tensor, colour: bool) -> Tensor:
+        """(C, N): the texture, mirrored at its edges, at the flat indices `where` of `local`."""
+        sample = where // local[0].numel()
+        place = local.take(where) * self._texels.take(sample) + self._corner.take(sample)
+        place = torch.view_as_real(place).add_(1).remainder_(4).sub_(2).abs_().neg_().add_(1)
+        # The samples' textures lie one above the other, so that one call reads them all.
+        place *= 1 - 4 / _TILE
+        place[:, 1].add_(2 * sample + 1).div_(len(local)).sub_(1)
         texture = self.texture if colour else luma(self.texture)
-        painted = functional.grid_sample(texture, place, "bicubic", "reflection", False)
-        return painted.unflatten(2, local.shape[1:3]).clamp_(0, 1)
+        atlas = texture.transpose(0, 1).flatten(1, 2)[None]
+        # The film is shrunk afterwards, so it does not need the sharper filter.
+        mode = "bicubic" if colour else "bilinear"
+        painted = functional.grid_sample(atlas, place[None, None], mode, "border", False)
+        return painted[0, :, 0].clamp_(0, 1)
 
 
 class Scenes:
@@ -119,7 +127,7 @@ class Scenes:
 
     def _textures(self, count: int, flatten: bool, dice: Dice) -> Tensor:
         tiles = self._tiles[dice.integers(len(self._tiles), count)] / 255
-        tiles = recolour(tiles[:, None], dice)[:, 0]
+        tiles = recolouring(count, dice)(tiles[:, None])[:, 0]
         if not flatten:
             return tiles
         # Many things that move are plain, and much brighter or darker than their surroundings.
@@ -135,12 +143,16 @@ def _grid(crop: int, side: int, dice: Dice) -> Tensor:
 
 
 def _render(layers: list[Layer], grid: Tensor, times: Tensor, colour: bool) -> Tensor:
+    """(B, C, N, h, w) at (B, N) times."""
     times = times[..., None, None]
-    view = layers[0].paint(layers[0].locate(grid, times), colour)
+    local = layers[0].locate(grid, times)
+    view = layers[0].paint(local, torch.arange(local.numel(), device=grid.device), colour)
     for layer in layers[1:]:
         local = layer.locate(grid, times)
-        view.lerp_(layer.paint(local, colour), layer.coverage(local)[:, None])
-    return view
+        coverage = layer.coverage(local).flatten()
+        where = coverage.nonzero()[:, 0]
+        view[:, where] = view[:, where].lerp_(layer.paint(local, where, colour), coverage[where])
+    return view.unflatten(1, local.shape).transpose(0, 1)
 
 
 def _motion(layers: list[Layer], grid: Tensor, times: Tensor) -> Tensor:

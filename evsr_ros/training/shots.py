@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 
 import torch
@@ -64,11 +65,17 @@ class Dice:
         return int(torch.randint(stop, (), generator=self._host))
 
 
-def recolour(images: Tensor, dice: Dice) -> Tensor:
-    """Give each sample of (B, N, 3, H, W) its own tone curve, balance and order of colours."""
-    batch = len(images)
+def recolouring(batch: int, dice: Dice) -> Callable[[Tensor], Tensor]:
+    """Gives each sample of (B, N, 3, H, W) its own tone curve, balance and order of colours."""
+    each = batch, 1, 1, 1, 1
     order = (torch.arange(3, device=dice.device) + dice.integers(3, batch, 1)) % 3
-    images = images.take_along_dim(order[:, None, :, None, None], 2)
-    gain = dice.uniform(0.55, 1.15, batch, 1, 1, 1, 1) * dice.uniform(0.9, 1.1, batch, 1, 3, 1, 1)
-    images = (images ** dice.log_uniform(0.7, 1.5, batch, 1, 1, 1, 1) * gain).clamp_(0, 1)
-    return torch.where(dice.chance(0.1, batch, 1, 1, 1, 1), 1 - images, images)
+    mixing = torch.eye(3, device=dice.device)[order][:, None]
+    gain = dice.uniform(0.55, 1.15, *each) * dice.uniform(0.9, 1.1, batch, 1, 3, 1, 1)
+    gamma, inverted = dice.log_uniform(0.7, 1.5, *each), dice.chance(0.1, *each).float()
+
+    def recolour(images: Tensor) -> Tensor:
+        images = (mixing @ images.flatten(3)).view(images.shape)
+        images = images.clamp_min_(1e-6).log_().mul_(gamma).exp_().mul_(gain).clamp_max_(1)
+        return images.sub_(inverted).abs_()
+
+    return recolour

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from evsr_ros.events.types import Events
 from evsr_ros.frames.types import Keyframe
-from evsr_ros.training.simulator import EventSimulator, SensorModel
+from evsr_ros.training.simulator import SensorModel, film
 
 Picture = NDArray[np.float32]
 
@@ -85,7 +85,9 @@ class Showcase:
     def _swing(self, t_s: float, number: int, x_rad_s: float, y_rad_s: float) -> complex:
         x_phase, y_phase = self._phases[2 * number : 2 * number + 2]
         aspect = self.height / self.width
-        return complex(math.sin(x_rad_s * t_s + x_phase), aspect * math.sin(y_rad_s * t_s + y_phase))
+        return complex(
+            math.sin(x_rad_s * t_s + x_phase), aspect * math.sin(y_rad_s * t_s + y_phase)
+        )
 
     def _centre(self) -> complex:
         return complex(0.5, 0.5 * self.height / self.width)
@@ -164,13 +166,11 @@ def record(
     sensor: SensorModel | None = None,
 ) -> Iterator[Keyframe | Events]:
     """What a camera with 8-bit frames and events sees of the scene, whose time 0 is `start_ns`."""
-    scene, simulator = Showcase(width, height, seed), EventSimulator(sensor, seed)
-    substeps = math.ceil(_STEPS_PER_S / frame_rate_hz)
-    for step in range(round(duration_s * frame_rate_hz * substeps) + 1):
-        since_ns = round(step * 1e6 / (frame_rate_hz * substeps)) * 1000
-        image = scene.image(since_ns * 1e-9)
-        events = simulator.step(image, start_ns + since_ns)
-        if step:
-            yield events
-        if step % substeps == 0:
-            yield Keyframe(start_ns + since_ns, np.rint(image * 255) / np.float32(255), "camera")
+    scene, substeps = Showcase(width, height, seed), math.ceil(_STEPS_PER_S / frame_rate_hz)
+    steps = range(round(duration_s * frame_rate_hz * substeps) + 1)
+    times_ns = (round(step * 1e6 / (frame_rate_hz * substeps)) * 1000 for step in steps)
+    frames = (Keyframe(start_ns + t_ns, scene.image(t_ns * 1e-9)) for t_ns in times_ns)
+    for item in film(frames, substeps, sensor, seed):
+        if isinstance(item, Keyframe):
+            item = Keyframe(item.stamp_ns, np.rint(item.image * 255) / np.float32(255), "camera")
+        yield item

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from evsr_ros.errors import InputError
 from evsr_ros.events.types import Events
+from evsr_ros.frames.types import Keyframe
 from evsr_ros.models.brightness import DARK, luma
 
 
@@ -147,3 +149,16 @@ class EventSimulator:
             y.astype(np.uint16),
             (sign[order] > 0).astype(np.uint8),
         )
+
+
+def film(
+    frames: Iterable[Keyframe], factor: int, sensor: SensorModel | None = None, seed: int = 0
+) -> Iterator[Keyframe | Events]:
+    """What a camera records: each step's events, and every `factor`th frame after its events."""
+    simulator = EventSimulator(sensor, seed)
+    for number, frame in enumerate(frames):
+        events = simulator.step(frame.image, frame.stamp_ns)
+        if number:
+            yield events
+        if number % factor == 0:
+            yield frame

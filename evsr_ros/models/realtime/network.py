@@ -11,7 +11,17 @@ from torch.nn import functional
 from evsr_ros.errors import SettingsError
 from evsr_ros.models.brightness import luma, to_rgb, to_ycc
 from evsr_ros.models.interface import Mode
-from evsr_ros.models.network import Clips, Estimate, EventBatch, Examples, Network, Options, Pair
+from evsr_ros.models.network import (
+    Clips,
+    Depth,
+    Estimate,
+    EventBatch,
+    Examples,
+    Network,
+    Options,
+    Pair,
+    Width,
+)
 from evsr_ros.models.realtime import pixels
 from evsr_ros.models.realtime.motion import VOXEL_BINS, Motion, MotionNet, describe_pair
 from evsr_ros.models.realtime.renderer import Context, Instant, Renderer, RendererOptions
@@ -23,10 +33,10 @@ _FLOW_WEIGHT = 0.002
 
 
 class RealtimeOptions(Options):
-    motion_widths: tuple[int, int, int] = (32, 48, 64)
-    motion_depth: int = 2
-    upscaler_width: int = 32
-    upscaler_blocks: int = 3
+    motion_widths: tuple[Width, Width, Width] = (32, 48, 64)
+    motion_depth: Depth = 2
+    upscaler_width: Width = 32
+    upscaler_blocks: Depth = 3
     interpolate: RendererOptions = RendererOptions()
     predict: RendererOptions = RendererOptions()
 
@@ -71,6 +81,8 @@ class RealtimeNet(Network):
         pair, rows, context, details = prepared
         seen = _seen(pair.events, time, pair.image0.shape, causal=False)
         instant = _render(self.interpolate, context, rows, seen, time)
+        if details.shape[-2:] == instant.ycc.shape[-2:]:
+            return Estimate(to_rgb(instant.ycc), instant.velocity, instant.error)
         detail = _carried(instant, list(details.chunk(2)))
         own = self.interpolate.own_detail(instant.ycc[:, :1], instant, detail.shape[-2:])
         detail = detail if own is None else detail + own
@@ -100,10 +112,13 @@ class RealtimeNet(Network):
         ycc0, ycc1, earlier = examples["ycc0"], examples["ycc1"], examples["earlier_ycc0"]
         truth = examples["keyframe"].float()
         size = truth.shape[-2], truth.shape[-1]
-        loss, detail = _enlarging_loss(self.upscaler, ycc0[:, :1], truth)
-        loss = loss + _rms(enlarge(ycc0[:, :1], size) + detail - truth)
-        with torch.no_grad():
-            details = [detail.detach(), self.find_detail(ycc1[:, :1], size)]
+        loss, details = truth.new_zeros(()), [torch.zeros_like(truth)] * 2
+        # At scale 1 there is no detail to learn, and the upscaler must not unlearn it.
+        if size != ycc0.shape[-2:]:
+            loss, detail = _enlarging_loss(self.upscaler, ycc0[:, :1], truth)
+            loss = loss + _rms(enlarge(ycc0[:, :1], size) + detail - truth)
+            with torch.no_grad():
+                details = [detail.detach(), self.find_detail(ycc1[:, :1], size)]
         motion = self.find_motion(
             self.interpolate, ycc0, ycc1, examples["tally"], examples["contrast"]
         )
@@ -187,7 +202,7 @@ def _instant_loss(
     targets, small, true_motion = truth("targets"), truth("small_targets"), truth("motion")
     y, left = instant.ycc[:, :1], targets - _carried(instant, [each(d) for d in details])
     miss, polishing = enlarge(y, left.shape[-2:]) - left, y.new_zeros(())
-    if renderer.polish is not None:
+    if renderer.polish is not None and y.shape != left.shape:
         polishing, own = _enlarging_loss(renderer.polish, y, left.detach(), instant.features)
         miss = miss + own
     small_miss = instant.ycc - small

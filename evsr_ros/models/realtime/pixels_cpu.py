@@ -1,4 +1,4 @@
-"""The steps of `pixels`, compiled for one picture on the CPU. Tests hold them to that definition."""
+"""The steps of `pixels`, compiled for one picture on the CPU. Tests hold the two together."""
 
 from __future__ import annotations
 

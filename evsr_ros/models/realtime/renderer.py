@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evsr_ros.models.layers import Residuals, Rise, as_input, conv, head
-from evsr_ros.models.network import Options
+from evsr_ros.models.network import Depth, Options, Width
 from evsr_ros.models.realtime import pixels
 from evsr_ros.models.realtime.motion import CUE_CHANNELS, Motion, doubled, folded_conv, match_cues
 from evsr_ros.models.upscaler import Upscaler
@@ -22,18 +22,18 @@ _ERROR_PER_UNIT = 0.02
 class RendererOptions(Options):
     """Widths and numbers of convolutions at half, quarter and eighth size."""
 
-    half: int = 32
-    quarter: int = 48
-    half_depth: int = 2
-    quarter_depth: int = 2
-    eighth_depth: int = 2
-    context_depth: int = 2
+    half: Width = 32
+    quarter: Width = 48
+    half_depth: Depth = 2
+    quarter_depth: Depth = 2
+    eighth_depth: Depth = 2
+    context_depth: Depth = 2
     """Convolutions at half size that run once per interval."""
-    motion_rounds: int = 3
+    motion_rounds: Depth = 3
     """How many of the motion network's refinements this mode runs."""
-    rewarps: int = 0
+    rewarps: Depth = 0
     """Further corrections of the flow at each instant, from how the warped keyframes fit."""
-    polish_blocks: int = 0
+    polish_blocks: Depth = 0
     """Residual blocks of an upscaler that runs on each instant, beside the keyframes' own."""
 
 
@@ -75,13 +75,14 @@ class Rewarp(nn.Module):
     def __init__(self, channels: int, depth: int, sources: int) -> None:
         super().__init__()
         self.cues = conv(sources * CUE_CHANNELS, channels)
+        self.mix = head(channels, channels)
         self.body = Residuals(channels, depth)
         self.flow = head(channels, 2 * sources)
 
     def forward(self, x: Tensor, carried: Tensor, moved: Tensor) -> tuple[Tensor, Tensor]:
         small = functional.avg_pool2d(torch.cat([carried[:, :1], moved[:, :, 0].detach()], 1), 2)
         cues = torch.cat([match_cues(small[:, :1], y) for y in small[:, 1:].split(1, 1)], 1)
-        x = self.body(self.cues(as_input(cues, self.cues), x, relu=True))
+        x = self.body(self.mix(self.cues(as_input(cues, self.cues), x, relu=True), x))
         return x, self.flow(x).float()
 
 

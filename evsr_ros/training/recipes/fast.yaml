@@ -7,8 +7,8 @@ options:
   upscaler_blocks: 3
   interpolate: {half: 32, quarter: 48, half_depth: 3, quarter_depth: 2, eighth_depth: 2,
                 context_depth: 2, motion_rounds: 3}
-  predict: {half: 32, quarter: 32, half_depth: 2, quarter_depth: 2, eighth_depth: 0,
+  predict: {half: 16, quarter: 32, half_depth: 2, quarter_depth: 2, eighth_depth: 0,
             context_depth: 1, motion_rounds: 1}
 stages:
-  - {steps: 20000, batch: 32, crop: 64, instants: 2, optimizer: muon, learning_rate: 4.0e-3,
-     weight_decay: 0.02, warmup: 100, betas: [0.9, 0.99], pool: 64, reuse: 4, cuda_graph: true}
+  - {steps: 11520, batch: 8, crop: 64, instants: 2, optimizer: muon, learning_rate: 3.0e-3,
+     weight_decay: 0.02, warmup: 100, betas: [0.9, 0.99], pool: 64, reuse: 6, cuda_graph: true}
