@@ -69,6 +69,8 @@ def bench(
         raise SettingsError(f"the suite {others[0]} makes its own input: leave out INPUT")
     if (truth and not source) or (truth_first and not truth):
         raise SettingsError("--truth needs an INPUT, and --truth-first needs --truth")
+    if settings.factor < 2:
+        raise SettingsError("factor 1 leaves no frames between keyframes to measure")
     runner = Bench(
         settings.changed(mode="interpolate", rate=0, scale=4 if scale is None else scale),
         settings.scale if scale is None else scale,

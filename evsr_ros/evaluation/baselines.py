@@ -62,7 +62,7 @@ BASELINES: dict[str, Interpolator] = {"hold": hold, "crossfade": crossfade, "dis
 CAUSAL_BASELINES = ("hold",)
 
 
-def grey(image: Picture) -> Picture:
+def grey(image: Picture) -> np.ndarray:
     """(height, width, 1) of a grey or RGB picture."""
     return image if image.shape[2] == 1 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
 

@@ -86,14 +86,10 @@ def hold_back(footage: Footage, factor: int, scale: float) -> Clip:
                 yield shrink(item, size)
 
     def simulated() -> Iterator[Item]:
-        from evsr_ros.training.simulator import EventSimulator, SensorModel
+        from evsr_ros.training.simulator import film
 
-        simulator = EventSimulator(SensorModel())
-        for frame in islice(footage.frames(), len(stamps_ns)):
-            small = shrink(frame, size)
-            yield simulator.step(small.image, small.stamp_ns)
-            if small.stamp_ns in keyframes_ns:
-                yield small
+        frames = islice(footage.frames(), len(stamps_ns))
+        return film((shrink(frame, size) for frame in frames), factor)
 
     return Clip(
         footage.name,

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,7 +80,7 @@ class Truth:
         if self.factor:
             return from_sequence(sequence, subdivide(keyframes_ns, self.factor), self.first)
         rate_hz = self.rate_hz or sequence.rate_hz or 0
-        period_ns = median(np.diff(keyframes_ns)) if len(keyframes_ns) > 1 else 1e9
+        period_ns = np.median(np.diff(keyframes_ns)) if len(keyframes_ns) > 1 else 1e9
         # Slow motion is commonly saved at a playback rate, which would pair the wrong frames.
         if not self.rate_hz and rate_hz * period_ns < 1.5e9:
             raise InputError(

@@ -61,7 +61,7 @@ def ssim(a: NDArray[np.uint8], b: NDArray[np.uint8], channels: Channels = "y") -
     return min(float(np.mean(brightness * structure, dtype=np.float64)), 1.0)
 
 
-def _local_mean(plane: NDArray[np.float32]) -> NDArray[np.float32]:
+def _local_mean(plane: NDArray[np.float32]) -> np.ndarray:
     edge = _WINDOW // 2
     return np.asarray(cv2.GaussianBlur(plane, (_WINDOW, _WINDOW), _SIGMA))[edge:-edge, edge:-edge]
 

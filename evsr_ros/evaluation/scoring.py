@@ -25,6 +25,8 @@ class Comparison:
     """Since the clip began."""
     truth: NDArray[np.uint8]
     pictures: list[NDArray[np.uint8]]
+    frames: list[Frame]
+    """Those that the pictures come from, with any flow and confidence."""
 
 
 def compare(clip: Clip, methods: Sequence[Method], problems: list[str]) -> Iterator[Comparison]:
@@ -40,12 +42,13 @@ def compare(clip: Clip, methods: Sequence[Method], problems: list[str]) -> Itera
                     lane.is_fed = True
                 else:
                     lane.runner.push(item)
-        made = [picture for lane in lanes if (picture := lane.take(moment.stamp_ns)) is not None]
-        if len(made) == len(lanes):
+        frames = [frame for lane in lanes if (frame := lane.take(moment.stamp_ns))]
+        if len(frames) == len(lanes):
+            made = [frame.image for frame in frames]
             if made[0].shape[2] != truth.shape[2]:
                 truth, made = grey(truth), [grey(picture) for picture in made]
             time_s = (moment.stamp_ns - clip.moments[0].stamp_ns) / 1e9
-            yield Comparison(clip.name, moment, time_s, truth, made)
+            yield Comparison(clip.name, moment, time_s, truth, made, frames)
     problems += clip.problems
     for method, lane in zip(methods, lanes, strict=True):
         if lane.missed:
@@ -75,9 +78,9 @@ class _Lane:
                 return self.is_fed
         return True
 
-    def take(self, stamp_ns: int) -> NDArray[np.uint8] | None:
+    def take(self, stamp_ns: int) -> Frame | None:
         if self._frame is not None and self._frame.stamp_ns == stamp_ns:
-            return self._frame.image
+            return self._frame
         self.missed += 1
         return None
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from evsr_ros import __version__
 from evsr_ros.errors import EvsrError
+from evsr_ros.events.buffer import joined
 from evsr_ros.events.types import Events, PixelEvents
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.models.interface import Mode, Model, Stream
@@ -58,16 +59,10 @@ def make_intervals(size: tuple[int, int] = INPUT_SIZE, count: int = 4) -> list[I
     height, width = size
     items = list(record(width, height, duration_s=count * _PERIOD_NS / 1e9, start_ns=0))
     images = [item.image for item in items if isinstance(item, Keyframe)]
-    batches = [item for item in items if isinstance(item, Events)]
-    t_ns, x, y, on = (
-        np.concatenate([getattr(batch, column) for batch in batches])
-        for column in ("t_ns", "x", "y", "on")
-    )
-    events = PixelEvents(
-        np.concatenate([t_ns, 2 * count * _PERIOD_NS - t_ns[::-1]]),
-        np.concatenate([pixel := y.astype(np.int32) * width + x, pixel[::-1]]),
-        np.concatenate([sign := on.astype(np.float32) * 2 - 1, -sign[::-1]]),
-    )
+    seen = joined([item for item in items if isinstance(item, Events)])
+    pixel, sign = seen.y.astype(np.int32) * width + seen.x, seen.on.astype(np.float32) * 2 - 1
+    backwards = PixelEvents(2 * count * _PERIOD_NS - seen.t_ns, pixel, -sign)[::-1]
+    events = PixelEvents.joined([PixelEvents(seen.t_ns, pixel, sign), backwards])
     intervals = []
     for index, image in enumerate(images[1:] + images[-2::-1]):
         since = replace(events, t_ns=events.t_ns - index * _PERIOD_NS)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from evsr_ros.errors import InputError
-from evsr_ros.evaluation.footage import FIRST_STAMP_NS, Footage, Item, from_sequence
+from evsr_ros.evaluation.footage import FIRST_STAMP_NS, Footage, from_sequence
 from evsr_ros.events.types import Events
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.recordings.sequences import FrameSequence, numbered_files
@@ -49,7 +49,7 @@ def from_timelens(images: Path, events: Path, name: str, limit: int | None = Non
     footage = from_sequence(FrameSequence(name, images, frame_files), stamps_ns[:limit])
     height, width = footage.shape[:2]
 
-    def items() -> Iterator[Item]:
+    def items() -> Iterator[Keyframe | Events]:
         batches = (_read_events(path, height, width) for path in event_files)
         needed = takewhile(
             lambda batch: batch.t_ns[0] <= footage.stamps_ns[-1], filter(len, batches)

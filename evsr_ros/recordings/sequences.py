@@ -117,7 +117,8 @@ def numbered_files(folder: Path, suffixes: Iterable[str] = IMAGE_SUFFIXES) -> tu
     for path in _files(folder, suffixes):
         if match := _NUMBERED.fullmatch(path.stem):
             series[match[1], match[3], path.suffix].append((int(match[2]), path))
-    return tuple(path for _, path in sorted(max(series.values(), key=len, default=[])))
+    longest: list[tuple[int, Path]] = max(series.values(), key=len, default=[])
+    return tuple(path for _, path in sorted(longest))
 
 
 def read_picture(path: Path) -> NDArray[np.uint8]:
@@ -164,7 +165,7 @@ def _files(folder: Path, suffixes: Iterable[str]) -> list[Path]:
     )
 
 
-def _rgb(image: np.ndarray) -> NDArray[np.uint8]:
+def _rgb(image: np.ndarray) -> np.ndarray:
     return image[..., None] if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
 

@@ -121,9 +121,9 @@ def test_traffic_has_the_rate_that_was_asked_for():
 
 def test_the_rate_suites_fill_their_tables(physics, monkeypatch):
     monkeypatch.setattr(rates, "RATES_PER_S", (1e4, 1e5))
-    (grid,) = rates.grid([physics], SETTINGS, 0, [(36, 48), (48, 64)], 1)
+    (grid,) = rates.grid([physics], SETTINGS, 1, [(36, 48), (48, 64)], 1)
     assert [list(row) for row in grid.rows] == [["input", "0.01 M", "0.1 M"]] * 2
-    decoding, tensors = rates.events([physics], SETTINGS, 0, (48, 64), 1)
+    decoding, tensors = rates.events([physics], SETTINGS, 1, (48, 64), 1)
     assert [row["stream"] for row in decoding.rows] == list(rates.ENCODINGS)
     assert [row["mode"] for row in tensors.rows] == ["interpolate", "predict"]
 

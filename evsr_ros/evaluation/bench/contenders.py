@@ -107,7 +107,11 @@ def run_ffmpeg_in_stages(job: Job) -> Timing:
     """ffmpeg does not time its filters, so each stage is what adding it adds."""
     small_s, large_s = (_ffmpeg(job, s, subprocess.DEVNULL)[0] for s in (job.shape[:2], job.size))
     whole = run_ffmpeg(job)
-    stages_s = {"render": small_s, "enlarge": large_s - small_s, "write": whole.seconds - large_s}
+    stages_s = {
+        "render": small_s,
+        "enlarge": max(large_s - small_s, 0),
+        "write": max(whole.seconds - large_s, 0),
+    }
     return Timing(whole.seconds, whole.frames, whole.memory_mb, stages_s)
 
 

@@ -24,6 +24,7 @@ from evsr_ros.evaluation.evaluate import evaluate
 from evsr_ros.evaluation.footage import Footage
 from evsr_ros.evaluation.methods import Method, load_methods, model_method
 from evsr_ros.evaluation.protocols import Protocol
+from evsr_ros.events.types import Events
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.models.interface import Model
 from evsr_ros.pipeline.settings import Settings
@@ -132,6 +133,7 @@ def _prepare(footage: Footage, keyframes: int, settings: Settings, folder: Path)
         for item in footage.items():
             if isinstance(item, Keyframe) and item.stamp_ns > stamps_ns[-1]:
                 break
+            assert not isinstance(item, Events)  # A recording holds packets.
             bag.write(item)
     with job.raw.open("wb") as raw:
         ffmpeg.write_keyframes(footage.frames(), raw)

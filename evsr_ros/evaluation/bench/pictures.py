@@ -20,7 +20,6 @@ from evsr_ros.evaluation.methods import Method, load_methods, model_method
 from evsr_ros.evaluation.metrics import luma, psnr
 from evsr_ros.evaluation.scoring import compare
 from evsr_ros.frames.images import to_uint8
-from evsr_ros.frames.types import Frame
 from evsr_ros.models.interface import Model
 from evsr_ros.models.timeline import FULL_DOUBT
 from evsr_ros.pipeline.core import Pipeline
@@ -132,12 +131,12 @@ def flow(ours: Sequence[Method], settings: Settings, seeds: int = 3, intervals: 
         clip, scene = workload.clip, Showcase(WIDTH, HEIGHT, seed)
         keyframes = [to_uint8(frame.image) for frame in workload.footage.frames()]
         fields = [dis_field(*pair) * (1e9 / PERIOD_NS) for pair in pairwise(keyframes)]
-        outputs = zip(*(_with_extras(method, clip) for method in ours), strict=True)
-        for moment, frames in zip(clip.moments, outputs, strict=True):
+        for seen in compare(clip, [*map(_with_extras, ours)], []):
+            moment = seen.moment
             if moment.interval == 0 or not moment.in_average:
                 continue
             truth = scene.velocity((moment.stamp_ns - FIRST_STAMP_NS) / 1e9)
-            found = {method.name: frame.flow for method, frame in zip(ours, frames, strict=True)}
+            found = {m.name: frame.flow for m, frame in zip(ours, seen.frames, strict=True)}
             for name, field in {**found, "dis": fields[moment.interval], "zero": 0}.items():
                 errors[name].append(np.linalg.norm(truth - field, axis=2) * PERIOD_NS / 1e9)
     means = {name: float(np.mean(maps)) for name, maps in errors.items()}
@@ -158,17 +157,12 @@ def confidence(ours: Sequence[Method], clip: Clip) -> Section:
     """The error between keyframes in each band of confidence."""
     rows: list[Row] = []
     checks = []
-    between = [not moment.is_keyframe for moment in clip.moments]
     for method in ours:
         counts, sums, large = np.zeros((3, 256))
-        for frame, truth, is_scored in zip(
-            _with_extras(method, clip), clip.truths(), between, strict=True
-        ):
-            if is_scored and frame.confidence is not None:
-                trust, error = (
-                    frame.confidence.ravel(),
-                    abs(luma(frame.image) - luma(truth)).ravel(),
-                )
+        for seen in compare(clip, [_with_extras(method)], []):
+            if not seen.moment.is_keyframe:
+                trust = np.asarray(seen.frames[0].confidence).ravel()
+                error = abs(luma(seen.pictures[0]) - luma(seen.truth)).ravel()
                 counts += np.bincount(trust, minlength=256)
                 sums += np.bincount(trust, error, 256)
                 large += np.bincount(trust[error > LARGE_ERROR], minlength=256)
@@ -218,8 +212,11 @@ def _mean_psnr(methods: Sequence[Method], clip: Clip, on_keyframes: bool) -> dic
     return {m.name: fmean(row[index] for row in rows) for index, m in enumerate(methods)}
 
 
-def _with_extras(method: Method, clip: Clip) -> Iterator[Frame]:
-    pipeline = method.start(clip)
-    assert isinstance(pipeline, Pipeline)
-    pipeline.with_flow = pipeline.with_confidence = True
-    return pipeline.run(clip.inputs())
+def _with_extras(method: Method) -> Method:
+    def start(clip: Clip) -> Pipeline:
+        pipeline = method.start(clip)
+        assert isinstance(pipeline, Pipeline)
+        pipeline.with_flow = pipeline.with_confidence = True
+        return pipeline
+
+    return replace(method, start=start)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
+
+import numpy as np
 
 from evsr_ros.errors import InputError
 from evsr_ros.evaluation.bench.sections import Check, Row, Section
@@ -41,21 +43,21 @@ def events(
     settings: Settings,
     rounds: int,
     size: tuple[int, int] = (480, 640),
-    intervals: int = 10,
+    intervals: int = 16,
 ) -> list[Section]:
     """Decoding alone, and the whole way from a packet's bytes into each model's tensors."""
     rates = RATES_PER_S[0], RATES_PER_S[-1]
     sparse, dense = (traffic(size, rate, intervals) for rate in rates)
     streams = {encoding: list(packed(dense, encoding)) for encoding in ENCODINGS}
     few = list(packed(sparse))
-    extra_m = (rates[1] - rates[0]) * intervals * PERIOD_NS / 1e15
+    extra_m = (rates[1] - rates[0]) * PERIOD_NS / 1e15
     rows: list[Row] = []
     checks = []
     for model, mode in [(each, mode) for each in models for mode in each.modes]:
         plain = settings.changed(mode=mode, scale=1, factor=8, clock="shared")
-        base_s = _pipeline_s(model, plain, few, rounds)
+        base_s = _interval_s(model, plain, few, rounds)
         speeds = {
-            encoding: extra_m / max(_pipeline_s(model, plain, items, rounds) - base_s, 1e-6)
+            encoding: extra_m / max(_interval_s(model, plain, items, rounds) - base_s, 1e-6)
             for encoding, items in streams.items()
             if encoding in ENCODINGS[:2]
         }
@@ -63,7 +65,7 @@ def events(
         name = f"{model.name} in {mode}, M events/s"
         checks.append(Check(name, min(speeds.values()), "at least", 50))
     title = f"From packet bytes to the model's tensors at {size[1]}x{size[0]}, M events/s"
-    method = "The pipeline's time at 20 M events/s, less its time at 0.1 M, for each extra event."
+    method = "The extra events at 20 M/s over 0.1 M/s, divided by the pipeline's extra time."
     return [
         decoding({name: packets_of(items) for name, items in streams.items()}, 3 * rounds),
         Section(title, rows, checks, [method]),
@@ -75,15 +77,14 @@ def grid(
     settings: Settings,
     rounds: int,
     sizes: Sequence[tuple[int, int]] = SIZES,
-    intervals: int = 3,
+    intervals: int = 4,
 ) -> list[Section]:
     """Milliseconds per output frame at each size and event rate."""
-    frames = intervals * settings.factor + 1
     costs: list[dict[tuple[tuple[int, int], float], float]] = [{} for _ in models]
     for size, rate in product(sizes, RATES_PER_S):
         items = list(packed(traffic(size, rate, intervals)))
         for model, cost in zip(models, costs, strict=True):
-            cost[size, rate] = 1e3 * _pipeline_s(model, settings, items, rounds) / frames
+            cost[size, rate] = 1e3 * _interval_s(model, settings, items, rounds) / settings.factor
     return [
         Section(
             f"{model.name}: ms per frame by input size and M events/s, at scale "
@@ -109,13 +110,15 @@ def growth(cost: dict[tuple[tuple[int, int], float], float]) -> float:
     )
 
 
-def _best_s(work: Callable[[], object], rounds: int) -> float:
-    """One more run than `rounds`, since the first may have to compile."""
-    return min(seconds_of(work) for _ in range(rounds + 1))
+def _interval_s(model: Model, settings: Settings, items: list[Item], rounds: int) -> float:
+    """The median time for a keyframe interval, late in a run, when buffers have their size."""
 
+    def once() -> float:
+        frames = Pipeline(settings, model=model).run(items)
+        spans_s = np.diff([time.perf_counter() for frame in frames if frame.is_keyframe])
+        return float(np.median(spans_s[len(spans_s) // 2 :]))
 
-def _pipeline_s(model: Model, settings: Settings, items: list[Item], rounds: int) -> float:
-    return _best_s(lambda: deque(Pipeline(settings, model=model).run(items), 0), rounds)
+    return min(once() for _ in range(rounds))
 
 
 def _decoded_per_s(packets: list[Packet], rounds: int) -> float:
@@ -126,4 +129,4 @@ def _decoded_per_s(packets: list[Packet], rounds: int) -> float:
                 decoder.decode(packet)
         return decoder.counts.events
 
-    return decode() / _best_s(decode, rounds)
+    return decode() / min(seconds_of(decode) for _ in range(rounds))
