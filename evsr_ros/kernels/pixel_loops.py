@@ -61,8 +61,9 @@ def cubic(t: f32) -> tuple[f32, f32, f32, f32]:
 
 @_serial
 def count(planes: Floats, index: Indices, weight: Floats) -> None:
+    signs = weight.view(np.uint32)  # A comparison would compile to a branch, mostly mispredicted.
     for i in range(len(index)):
-        planes[u32(weight[i] < _0), u32(index[i])] += abs(weight[i])
+        planes[signs[i] >> 31, u32(index[i])] += abs(weight[i])
 
 
 @_serial

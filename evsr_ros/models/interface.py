@@ -55,8 +55,11 @@ class Stream(Protocol):
         keyframes pass them, so the caller must stop adding them when keyframes stop.
         """
 
-    def add_keyframe(self, keyframe: Keyframe) -> None:
-        """Do the once-per-keyframe work. Add the events up to its stamp first."""
+    def add_keyframe(self, keyframe: Keyframe, *, learn: bool = True) -> None:
+        """Do the once-per-keyframe work. Add the events up to its stamp first.
+
+        Unless `learn`, this interval is known to be faulty and does not move the thresholds.
+        """
 
     def render(self, stamp_ns: int, *, flow: bool = False, confidence: bool = False) -> Rendered:
         """Render one instant; cheapest when stamps do not go back.

@@ -98,6 +98,10 @@ class Network(nn.Module, ABC):
     def instant(self, prepared: Any, time: Tensor) -> Estimate:
         """Render each sample at its (B,) `time`, from 0 to 1."""
 
+    def picture(self, prepared: Any, time: Tensor) -> Tensor:
+        """The image of `instant` alone, where that is cheaper."""
+        return self.instant(prepared, time).image
+
     @abstractmethod
     def examples(self, clips: Clips) -> Examples:
         """Turn clips into what `loss` needs. No weight is used, so the result can be reused."""

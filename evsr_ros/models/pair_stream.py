@@ -35,6 +35,10 @@ class PairStream(Timeline):
         if self._prepared is None:
             self._prepared = self._network.prepare(self._pair, self.layout.size)
         time = self.thresholds.new_full((1,), self.phase(stamp_ns))
+        if not extras:
+            return self._bytes(self._network.picture(self._prepared, time)), None, None
         estimate = self._network.instant(self._prepared, time)
-        image = luma(estimate.image) if self.layout.shape[2] == 1 else estimate.image
-        return pixels.to_bytes(image), estimate.velocity, estimate.error
+        return self._bytes(estimate.image), estimate.velocity, estimate.error
+
+    def _bytes(self, image: Tensor) -> Tensor:
+        return pixels.to_bytes(luma(image) if self.layout.shape[2] == 1 else image)

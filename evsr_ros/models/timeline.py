@@ -24,6 +24,7 @@ USUAL_PERIOD_NS = 40_000_000
 """Stands in for the keyframe period until there are two keyframes."""
 FULL_DOUBT = 32 / 255
 """The expected absolute error at which confidence reaches zero."""
+_LEAST_TELLING_AGREEMENT = 0.3
 _MEMORY = 0.5
 """How much of the earlier evidence about the thresholds outlasts a keyframe that brings as much."""
 
@@ -55,7 +56,8 @@ class DeviceEvents:
         if self._stop + len(events) > len(self._host_ns):
             self._make_room(len(events))
         rows = slice(self._stop, self._stop + len(events))
-        self._host_ns[rows] = events.t_ns
+        if self._columns[0].is_cuda:
+            self._host_ns[rows] = events.t_ns
         for column, values in zip(
             self._columns, (events.t_ns, events.pixel, events.weight), strict=True
         ):
@@ -85,8 +87,9 @@ class DeviceEvents:
         # Within one buffer, the rows must not move onto themselves.
         if 3 * (held + extra) > len(host_ns):
             capacity = max(4 * (held + extra), 1 << 16)
-            self._host_ns = np.empty(capacity, np.int64)
             self._columns = [column.new_empty(capacity) for column in columns]
+            times = self._columns[0]
+            self._host_ns = np.empty(capacity, np.int64) if times.is_cuda else times.numpy()
         self._host_ns[:held] = host_ns[kept]
         for new, old in zip(self._columns, columns, strict=True):
             new[:held] = old[kept]
@@ -128,7 +131,7 @@ class Timeline(ABC):
         self.events = DeviceEvents(layout.device)
         self.start_ns = self.end_ns = 0
         """The stamps of the last two keyframes; the same while there is only one."""
-        self._started = False
+        self._started = self._learns = False
         self._prior = contrast or Contrast()
         self._latest = self._evidence = torch.zeros(1, 3, 3, device=layout.device)
         self.thresholds = fit_contrast(self._evidence, self._prior)
@@ -150,7 +153,8 @@ class Timeline(ABC):
             with computing(self.layout.device):
                 self.events.add(events)
 
-    def add_keyframe(self, keyframe: Keyframe) -> None:
+    def add_keyframe(self, keyframe: Keyframe, *, learn: bool = True) -> None:
+        self._learns = learn
         self.start_ns = self.end_ns if self._started else keyframe.stamp_ns
         self.end_ns, self._started = keyframe.stamp_ns, True
         device = self.layout.device
@@ -174,6 +178,9 @@ class Timeline(ABC):
         Old evidence fades only as new comes in, so a still scene leaves the fit as it was.
         """
         self._latest = moments(luma0, luma1, counts)
+        agreement = self.agreement
+        if not self._learns or (agreement is not None and agreement < _LEAST_TELLING_AGREEMENT):
+            return
         new, old = (m[:, 0, 0] + m[:, 1, 1] for m in (self._latest, self._evidence))
         self._evidence = self._evidence * _MEMORY ** (new / (old * (1 - _MEMORY) + 1)).clamp_max(4)
         self._evidence = self._evidence + self._latest

@@ -78,7 +78,7 @@ class Footage:
         return Shots(film, ticks / spacing, prepared(chosen, side), unknown)
 
     def _cut(self, run: Tensor, numbers: Tensor, side: int, dice: Dice) -> Tensor:
-        """(B, N, C, n, n) windows of about `side` pixels on the (B, N) frames `numbers` of a run."""
+        """(B, N, C, n, n) windows, of about `side` pixels, on a run's (B, N) frames."""
         (count, length), (height, width, channels) = numbers.shape, run.shape[1:]
         zoom = max(dice.number(0.4, 2.0), 1) if self._varied else 1
         window = min(round(side * zoom), height, width)

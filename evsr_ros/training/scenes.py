@@ -30,10 +30,12 @@ _OCCLUDERS = 4
 class Layer:
     """A textured plane for each sample, which moves, turns and zooms."""
 
-    def __init__(self, texture: Tensor, crop: int, backdrop: bool, dice: Dice) -> None:
+    def __init__(
+        self, texture: Tensor, crop: int, backdrop: bool, still: Tensor, dice: Dice
+    ) -> None:
         shape = len(texture), 1, 1, 1
         self.texture, self.backdrop = texture, backdrop
-        moves = dice.chance(0.6 if backdrop else 0.95, *shape)
+        moves = dice.chance(0.6 if backdrop else 0.95, *shape) & ~still
         speed = dice.log_uniform(*((0.2, 24) if backdrop else (0.8, 40)), *shape) * moves
         erratic = dice.uniform(0, 1, *shape) ** 2 * dice.chance(0.7, *shape)
         self._velocity = speed * dice.direction(*shape)
@@ -106,8 +108,9 @@ class Scenes:
 
     def shoot(self, count: int, crop: int, side: int, instants: int, dice: Dice) -> Shots:
         """`count` shots of `crop` pixels square, whose large pictures have `side` pixels."""
+        still = dice.chance(0.06, count, 1, 1, 1)
         layers = [
-            Layer(self._textures(count, number > 0, dice), crop, number == 0, dice)
+            Layer(self._textures(count, number > 0, dice), crop, number == 0, still, dice)
             for number in range(1 + _OCCLUDERS)
         ]
         ticks = torch.arange(-STEPS, STEPS + 1, device=dice.device) / STEPS

@@ -46,7 +46,7 @@ class _Collector:
     def add_events(self, events: PixelEvents) -> None:
         self._waiting.append(events[np.arange(len(events))])  # A copy.
 
-    def add_keyframe(self, keyframe: Keyframe) -> None:
+    def add_keyframe(self, keyframe: Keyframe, *, learn: bool = True) -> None:
         take, events = self.takes[-1], PixelEvents.joined(self._waiting)
         take.stamps_ns.append(keyframe.stamp_ns)
         take.images.append(to_uint8(keyframe.image))

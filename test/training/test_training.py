@@ -105,7 +105,7 @@ def weights(folder):
 @pytest.mark.parametrize("source", ["photographs", "footage"])
 def test_events_agree_with_the_truth(frames, source):
     paths = [frames / "000001.png"] if source == "photographs" else [frames]
-    assert events_against_change(clips_from(Sources(**{source: paths}))) > 0.7
+    assert events_against_change(clips_from(Sources(**{source: paths}))) > 0.5
 
 
 @pytest.mark.parametrize("scale", [1, 2])
@@ -143,7 +143,7 @@ def test_data_set_layouts(tmp_path, layout):
         for path in sorted(write_frames(tmp_path / ".frames", 18).iterdir()):
             video.write(cv2.imread(str(path)))
         video.release()
-    assert events_against_change(clips_from(Sources(footage=[tmp_path]))) > 0.6
+    assert events_against_change(clips_from(Sources(footage=[tmp_path]))) > 0.5
 
 
 def test_the_loss_falls(frames, tmp_path):

@@ -216,6 +216,8 @@ def _instant_loss(
         + polishing
         + 0.3 * _rms(small_miss[:, :1])
         + 0.3 * _rms(small_miss[:, 1:])
+        # Squares ignore the faint flicker that noise events leave in still parts.
+        + 0.7 * small_miss[:, :1].abs().mean()
         + 1e-3 * surprise
         + _flow_loss(instant.flow, true_motion[:, : instant.flow.shape[1]]) / 2
         + _flow_loss(instant.velocity, true_motion[:, 4:])
