@@ -226,9 +226,9 @@ def widen(
     `ycc` may be larger than the (C, H, W') `wide` needs; `starts[-1]` is the width in use.
     """
     channels, height, outputs = wide.shape
-    width = starts[-1]
+    width, last = starts[-1], height - 1
     for y in prange(height):
-        above, below = u32(max(np.int64(y) - 1, 0)), u32(min(np.int64(y) + 1, height - 1))
+        above, below = u32(_clamp(np.int64(y) - 1, 0, last)), u32(_clamp(np.int64(y) + 1, 0, last))
         line = np.empty((3, width + 4), np.float32)
         for x in range(width):
             line[0, x + 2] = ycc[0, y, x]
@@ -243,9 +243,9 @@ def widen(
             line[0, x + 2] = _clamp(sharp + red, _0, _1) * f32(255)
             line[1, x + 2] = _clamp(sharp + green[0] * blue + green[1] * red, _0, _1) * f32(255)
             line[2, x + 2] = _clamp(sharp + blue, _0, _1) * f32(255)
-        for c in range(3):
-            line[c, 0] = line[c, 1] = line[c, 2]
-            line[c, width + 2] = line[c, width + 3] = line[c, width + 1]
+        for k in range(3):
+            line[k, 0] = line[k, 1] = line[k, 2]
+            line[k, width + 2] = line[k, width + 3] = line[k, width + 1]
         for x in range(outputs):
             at = starts[x]
             a, b, c, d = u32(at), u32(at + 1), u32(at + 2), u32(at + 3)
@@ -285,7 +285,7 @@ def _move_row(moved: Floats, detail: Floats, edges: Indices, moves: Indices, y: 
         row = _clamp(y + moves[1, cell], 0, last) * width
         at = start + moves[0, cell]
         if 0 <= at <= width - RUN and stop - start <= RUN:
-            _copy_run(moved.ctypes.data, start, detail.ctypes.data, row + at)
+            _copy_run(moved.ctypes.data, start, detail.ctypes.data, row + at)  # type: ignore[call-arg]
         else:
             for x in range(stop - start):
                 moved[u32(start + x)] = detail[u32(row + _clamp(at + x, 0, width - 1))]

@@ -58,9 +58,8 @@ class DeviceEvents:
         rows = slice(self._stop, self._stop + len(events))
         if self._columns[0].is_cuda:
             self._host_ns[rows] = events.t_ns
-        for column, values in zip(
-            self._columns, (events.t_ns, events.pixel, events.weight), strict=True
-        ):
+        given: tuple[NDArray, ...] = events.t_ns, events.pixel, events.weight
+        for column, values in zip(self._columns, given, strict=True):
             if column.is_cuda:
                 column[rows].copy_(pinned(values), non_blocking=True)
             else:

@@ -67,7 +67,8 @@ class Recorded:
                 f"crop and scale need {side}"
             )
         cuts = [self._cut(number, crop, side, instants, dice) for number in range(count)]
-        frames, times = (torch.stack([cut[n] for cut in cuts]).to(dice.device) for n in range(2))
+        pictures, phases, _ = zip(*cuts, strict=True)
+        frames, times = (torch.stack(rows).to(dice.device) for rows in (pictures, phases))
         keys = (
             resize(frames[:, :3].flatten(0, 1), (crop, crop)).clamp(0, 1).unflatten(0, (count, 3))
         )

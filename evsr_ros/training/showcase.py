@@ -118,7 +118,7 @@ class Showcase:
 
 def _fit(art: np.ndarray, side: int) -> Picture:
     method = cv2.INTER_AREA if side < len(art) else cv2.INTER_CUBIC
-    return cv2.resize(art, (side, side), interpolation=method).astype(np.float32) / 255
+    return np.divide(cv2.resize(art, (side, side), interpolation=method), 255, dtype=np.float32)
 
 
 def _draw_town(random: np.random.Generator) -> np.ndarray:
@@ -172,5 +172,6 @@ def record(
     frames = (Keyframe(start_ns + t_ns, scene.image(t_ns * 1e-9)) for t_ns in times_ns)
     for item in film(frames, substeps, sensor, seed):
         if isinstance(item, Keyframe):
-            item = Keyframe(item.stamp_ns, np.rint(item.image * 255) / np.float32(255), "camera")
+            levels = np.rint(item.image * 255)
+            item = Keyframe(item.stamp_ns, np.divide(levels, 255, dtype=np.float32), "camera")
         yield item

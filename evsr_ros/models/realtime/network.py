@@ -81,12 +81,13 @@ class RealtimeNet(Network):
         pair, rows, context, details = prepared
         seen = _seen(pair.events, time, pair.image0.shape, causal=False)
         instant = _render(self.interpolate, context, rows, seen, time)
-        if details.shape[-2:] == instant.ycc.shape[-2:]:
+        size = details.shape[-2], details.shape[-1]
+        if size == instant.ycc.shape[-2:]:
             return Estimate(to_rgb(instant.ycc), instant.velocity, instant.error)
         detail = _carried(instant, list(details.chunk(2)))
-        own = self.interpolate.own_detail(instant.ycc[:, :1], instant, detail.shape[-2:])
+        own = self.interpolate.own_detail(instant.ycc[:, :1], instant, size)
         detail = detail if own is None else detail + own
-        image = enlarge(to_rgb(instant.ycc), detail.shape[-2:]) + detail
+        image = enlarge(to_rgb(instant.ycc), size) + detail
         return Estimate(image, instant.velocity, instant.error)
 
     def examples(self, clips: Clips) -> Examples:
@@ -201,7 +202,7 @@ def _instant_loss(
 
     targets, small, true_motion = truth("targets"), truth("small_targets"), truth("motion")
     y, left = instant.ycc[:, :1], targets - _carried(instant, [each(d) for d in details])
-    miss, polishing = enlarge(y, left.shape[-2:]) - left, y.new_zeros(())
+    miss, polishing = enlarge(y, (left.shape[-2], left.shape[-1])) - left, y.new_zeros(())
     if renderer.polish is not None and y.shape != left.shape:
         polishing, own = _enlarging_loss(renderer.polish, y, left.detach(), instant.features)
         miss = miss + own
