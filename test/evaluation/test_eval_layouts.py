@@ -2,12 +2,9 @@ import shutil
 
 import numpy as np
 import pytest
-from rosbags.rosbag1 import Writer
-from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from support.bags import Row, array_message, image_message, write_ros1
 from support.scoring import (
-    HEIGHT,
     START_NS,
-    WIDTH,
     filmed,
     pictures,
     refusal,
@@ -114,45 +111,22 @@ def test_time_lens_scores_as_the_same_data_in_a_bag(tmp_path, reference, beam_sp
     assert "000002.npz is not a file of events" in refusal("eval", tmp_path, "--model", "physics")
 
 
-def write_ros1(path, images, events=()):
+def write_dvs_bag(path, images, events):
     """`images` are lists of keyframes by topic."""
-    store = get_typestore(Stores.ROS1_NOETIC)
-    event_text = "uint16 x\nuint16 y\ntime ts\nbool polarity"
-    array_text = "std_msgs/Header header\nuint32 height\nuint32 width\ndvs_msgs/Event[] events"
-    store.register(get_types_from_msg(event_text, "dvs_msgs/msg/Event"))
-    store.register(get_types_from_msg(array_text, "dvs_msgs/msg/EventArray"))
-
-    def make(name, *fields):
-        return store.types[name.replace("/", "/msg/")](*fields)
-
-    def time(t_ns):
-        return make("builtin_interfaces/Time", *divmod(int(t_ns), 10**9))
-
-    def stamped(topic, t_ns, name, *fields):
-        return int(t_ns), topic, make(name, make("std_msgs/Header", 0, time(t_ns), ""), *fields)
-
-    messages = []
-    for batch in filter(len, events):
-        columns = batch.x, batch.y, map(time, batch.t_ns), map(bool, batch.on)
-        rows = [make("dvs_msgs/Event", *row) for row in zip(*columns, strict=True)]
-        fields = "dvs_msgs/EventArray", batch.height, batch.width, rows
-        messages.append(stamped("/dvs/events", batch.t_ns[-1], *fields))
+    rows = [
+        Row("/dvs/events", int(batch.t_ns[-1]), array_message(batch, ros1=True))
+        for batch in filter(len, events)
+    ]
     for topic, frames in images.items():
         for frame in frames:
-            height, width, _ = frame.image.shape
-            fields = height, width, "rgb8", 0, 3 * width, to_uint8(frame.image).ravel()
-            messages.append(stamped(topic, frame.stamp_ns, "sensor_msgs/Image", *fields))
-    with Writer(path) as bag:
-        kinds = {topic: message.__msgtype__ for _, topic, message in messages}
-        links = {t: bag.add_connection(t, kind, typestore=store) for t, kind in kinds.items()}
-        for t_ns, topic, message in sorted(messages, key=lambda each: each[0]):
-            bag.write(links[topic], t_ns, store.serialize_ros1(message, kinds[topic]))
-    return path
+            message = image_message(to_uint8(frame.image), "rgb8", frame.stamp_ns, ros1=True)
+            rows.append(Row(topic, frame.stamp_ns, message))
+    return write_ros1(path, sorted(rows, key=lambda row: row.log_ns))
 
 
 def test_hqf_is_a_folder_of_ros1_bags(tmp_path, reference):
     items = filmed(9)
-    bag = write_ros1(tmp_path / "boxes.bag", {"/dvs/image_raw": items[1::2]}, items[::2])
+    bag = write_dvs_bag(tmp_path / "boxes.bag", {"/dvs/image_raw": items[1::2]}, items[::2])
     shutil.copy(bag, tmp_path / "desk.bag")
     result = scores(tmp_path, "--factor", 4)
     assert list(result["sequences"]) == ["boxes.bag", "desk.bag"]
@@ -161,8 +135,9 @@ def test_hqf_is_a_folder_of_ros1_bags(tmp_path, reference):
 
 def test_truth_may_be_another_topic_of_the_same_bag(tmp_path, reference):
     items = filmed(9)
-    assert items[1].image.shape == (HEIGHT, WIDTH, 3)
-    bag = write_ros1(tmp_path / "a.bag", {"/slow": items[1::8], "/fast": items[1::2]}, items[::2])
+    bag = write_dvs_bag(
+        tmp_path / "a.bag", {"/slow": items[1::8], "/fast": items[1::2]}, items[::2]
+    )
     assert scores(bag, "--truth-topic", "/fast")["between"] == pytest.approx(reference)
 
 
