@@ -58,6 +58,7 @@ class Input:
         self._overrides = QoSOverridingOptions(self._overridable_policies())
         self._subscription: Subscription | None = None
         self._choice = ("", False, False)
+        self._has_publisher = False
         self.follow_publishers()
 
     @property
@@ -69,6 +70,9 @@ class Input:
         if self.messages and self.silent_s < _FLOWING_S:
             return
         offers = [p for p in self._publishers() if self._readable(p.topic_type)]
+        if offers and not self._has_publisher:  # It cannot be blamed for the silence before it.
+            self._last_s = time.monotonic()
+        self._has_publisher = bool(offers)
         if self._subscription and not offers:
             return
         type_name = offers[0].topic_type if offers else self._topic.types[0]

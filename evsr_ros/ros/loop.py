@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
@@ -16,13 +16,13 @@ from rclpy.subscription import Subscription
 
 from evsr_ros.ros.session import interrupted
 
-_SERVICE_PERIOD_S = 0.025
+_SERVICE_PERIOD_S = 0.05
 _MOST_SUBSCRIPTIONS = 16
 _MOST_MESSAGES_IN_A_ROW = 64
 """So that a flood on one topic starves nothing else."""
 
 
-class _HiddenFromExecutor(ReentrantCallbackGroup):
+class _HiddenFromExecutor(MutuallyExclusiveCallbackGroup):
     def can_execute(self, entity: object) -> bool:
         return False
 
@@ -51,7 +51,7 @@ class Loop:
         self,
         message_type: Any,
         topic: str,
-        callback: Callable[[bytes], object],
+        callback: Callable[[bytes], Any],
         qos: QoSProfile,
         overrides: QoSOverridingOptions | None = None,
     ) -> Subscription:

@@ -3,6 +3,7 @@
 import pytest
 
 from evsr_ros.errors import EvsrError
+from evsr_ros.ros.dds import reason_to_keep_out
 from evsr_ros.ros.require import require_ros
 from evsr_ros.ros.session import open_node, ros_session
 from evsr_ros.ros.trials.tape import make_tape
@@ -14,6 +15,14 @@ def ros():
         require_ros()
     except EvsrError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def fast_dds(ros):
+    from rclpy.utilities import get_rmw_implementation_identifier
+
+    if reason := reason_to_keep_out(get_rmw_implementation_identifier()):
+        pytest.skip(f"the node's profile does not apply: the transport is {reason}")
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,7 @@ def test_the_demo_measures_and_films(ros, tmp_path):
     assert frames[0].width > 3 * 320
 
 
-def test_a_burst_passes_in_a_container_with_little_shared_memory_and_no_home(ros, tmp_path):
+def test_a_burst_passes_in_a_container_with_little_shared_memory_and_no_home(fast_dds, tmp_path):
     container = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     if subprocess.run(
         ["env", *container, IN_A_CONTAINER, tmp_path], capture_output=True

@@ -43,7 +43,7 @@ def own_segment(node):
     return max((p for p in map(Path, paths) if p.exists()), key=lambda p: p.stat().st_size)
 
 
-def test_two_nodes_run_side_by_side_and_a_killed_ones_memory_is_freed(loop, tape):
+def test_two_nodes_run_side_by_side_and_a_killed_ones_memory_is_freed(fast_dds, loop, tape):
     with running(loop, {"scale": 1}) as left:
         segment = own_segment(left.node)
         with running(loop, {"scale": 3, "factor": 2}) as right:

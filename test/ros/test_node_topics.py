@@ -171,20 +171,22 @@ def test_an_unreadable_image_is_reported_and_the_node_lives_on(bench, tape):
         bench.wait_until_events_help(tape)
 
 
-def test_720p_passes_both_ways_between_processes_with_no_profile(bench, tape):
+def test_720p_passes_both_ways_between_processes_with_no_profile(fast_dds, bench, tape):
     """Under Fast DDS's defaults, the input and the output would each lose nearly every image."""
     assert bench.set(scale=1, factor=1).successful
     image = np.zeros((720, 1280, 3), np.float32)
     image[..., 1] = np.linspace(0, 1, 1280)
     _, first = next(Feed(tape, soon_ns()).messages())
-    for index in range(6):
-        keyframe = Keyframe(first.stamp_ns + index * INTERVAL_NS, image)
-        bench.player.play([(0, keyframe)])
-        bench.wait(lambda: keyframe.stamp_ns in bench.listener.stamps_ns)  # noqa: B023
+    stamps_ns = [first.stamp_ns + index * INTERVAL_NS for index in range(6)]
+    bench.player.play([(0, Keyframe(stamps_ns[0], image))])  # After a gap, it may await the next.
+    for stamp_ns in stamps_ns[1:]:
+        bench.player.play([(0, Keyframe(stamp_ns, image))])
+        bench.wait(lambda due=stamp_ns: due in bench.listener.stamps_ns)
+    assert list(bench.listener.stamps_ns[-6:]) == stamps_ns
     assert psnr(last_picture(bench), to_uint8(image)) > 40
 
 
-def test_frames_go_on_beside_a_stopped_subscriber(bench, tape):
+def test_frames_go_on_beside_a_stopped_subscriber(fast_dds, bench, tape):
     # Enough frames, and fragments of them, to fill the stopped one's queue several times over.
     assert bench.set(scale=5).successful
     with peer(bystander, bench.namespace) as (pid, _), bench.filming(tape):
