@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -63,7 +62,6 @@ def simulate(
     height, width = (max(round(side / scale), 1) for side in footage.shape[:2])
     encoder, images, events = Encoder(encoding), 0, 0
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no partial output is left.
     with (
         open_camera_bag(output, overwrite=overwrite, source=video) as bag,
         progress("Simulating", len(footage.stamps_ns)) as advance,

@@ -74,6 +74,12 @@ class DeviceEvents:
 
     def forget(self, until_ns: int) -> None:
         self._start = self._place(until_ns)
+        if self._is_too_large(self._stop - self._start):
+            self._make_room(0)
+
+    def _is_too_large(self, rows: int) -> bool:
+        """Whether the buffer is still of the size that a burst once needed."""
+        return len(self._host_ns) > max(16 * rows, 1 << 20)
 
     def _place(self, t_ns: int) -> int:
         return self._start + int(
@@ -84,7 +90,7 @@ class DeviceEvents:
         kept, held = slice(self._start, self._stop), self._stop - self._start
         host_ns, columns = self._host_ns, self._columns
         # Within one buffer, the rows must not move onto themselves.
-        if 3 * (held + extra) > len(host_ns):
+        if 3 * (held + extra) > len(host_ns) or self._is_too_large(held + extra):
             capacity = max(4 * (held + extra), 1 << 16)
             self._columns = [column.new_empty(capacity) for column in columns]
             times = self._columns[0]

@@ -10,6 +10,7 @@ from evsr_ros.errors import ModelError
 from evsr_ros.events.types import PixelEvents
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.models import load
+from evsr_ros.models.timeline import DeviceEvents
 from evsr_ros.training.showcase import Showcase, record
 from evsr_ros.training.simulator import SensorModel
 
@@ -128,6 +129,20 @@ def test_a_still_scene_leaves_the_thresholds_alone():
     for number in range(2, 5):
         stream.add_keyframe(Keyframe(number * PERIOD_NS, keyframes[1].image))
     assert (stream.contrast, stream.agreement) == (fitted, None)
+
+
+def test_a_burst_does_not_keep_its_memory():
+    def burst(start_ns, count):
+        t_ns = np.arange(start_ns, start_ns + count)
+        return PixelEvents(t_ns, t_ns.astype(np.int32), np.ones(count, np.float32))
+
+    events = DeviceEvents(torch.device("cpu"))
+    events.add(burst(0, 10**6))
+    events.forget(10**6 - 11)
+    events.add(burst(10**6, 5))
+    t_ns, pixel, _ = events.between(0, 10**7)
+    assert t_ns.tolist() == pixel.tolist() == list(range(10**6 - 10, 10**6 + 5))
+    assert t_ns.untyped_storage().nbytes() < 10**6
 
 
 @pytest.mark.parametrize("name", ["evtaylor", "proxywarp"])
