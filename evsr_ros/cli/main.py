@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -33,12 +34,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # Importing only the command that runs keeps start-up short.
     app = build_app(arguments[:1] if arguments[0] in COMMANDS else COMMANDS)
+    # As an exception, it lets a command remove its partial output.
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = app(arguments, prog_name="evsr", standalone_mode=False)
     except typer.TyperException as error:
         status = _fail(error.format_message(), error.exit_code)
     except (EvsrError, OSError) as error:
         status = _fail(str(error), 1)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
     sys.exit(status or 0)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import time
 from pathlib import Path
 from typing import Annotated
@@ -37,7 +36,6 @@ def process(
 
     if (flow or confidence) and not is_bag_name(output):
         raise OutputError("--flow and --confidence need a bag: give an OUTPUT with no suffix")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no partial output is left.
     with open_recording(source, image_topic, event_topic, bits=settings.image_bits) as recording:
         recording.require_frames()
         with open_writer(output, overwrite=overwrite, source=source, fps=fps) as writer:
@@ -47,6 +45,8 @@ def process(
 
             pipeline = Pipeline(settings)
             pipeline.with_flow, pipeline.with_confidence = flow, confidence
+            if recording.event_topic is None:
+                pipeline.expect_no_events()
             began_s = time.monotonic()
             with progress("Processing", recording.item_count or None) as advance:
                 replay(pipeline, recording, writer.write, advance)

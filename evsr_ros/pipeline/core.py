@@ -25,7 +25,7 @@ from evsr_ros.rig.calibration import Calibration
 Item = Keyframe | Packet | Events | CameraInfo
 
 MAX_INTERVAL_EVENTS = 2**25
-MAX_INTERVAL_EVENTS_LIVE = 2**23
+MAX_INTERVAL_EVENTS_LIVE = 2**22
 _GAP_PERIODS = 1.75
 
 
@@ -101,10 +101,18 @@ class Pipeline:
 
     def frames(self) -> Iterator[Frame]:
         """The frames that the input so far allows. Each is rendered as it is asked for."""
-        while self.next_instant():
+        while True:
+            if self.take_keyframe():
+                continue
+            if not self.next_instant():
+                break
             yield self.render()
         if self._packets.is_full:
             self._events.read_ahead()
+
+    def expect_no_events(self) -> None:
+        """Say that no more events will come, so that no keyframe waits for them."""
+        self._events.finish()
 
     def finish(self) -> Iterator[Frame]:
         """The remaining frames, at the end of the input."""
@@ -144,26 +152,33 @@ class Pipeline:
 
     # The steps of `frames`, for a driver that keeps time.
 
-    def next_instant(self, overdue_s: float = -math.inf) -> Instant | None:
-        """Take in input until a frame can be rendered. None if that needs more.
+    def take_keyframe(self, overdue_s: float = -math.inf) -> bool:
+        """Give the model the next keyframe, if it is its turn and its events have come.
 
         Events that were due before `overdue_s`, on the steady clock, are not waited for.
         """
-        while (entry := self._keyframes.head) and self._is_next(entry):
-            give_up = entry.arrived_s < overdue_s or self._keyframes.is_full
-            if not self._events.reach_keyframe(entry, give_up=give_up):
-                return None
-            self._take_keyframe(entry)
-            self._keyframes.pop()
+        entry = self._keyframes.head
+        if entry is None or not self._is_next(entry):
+            return False
+        give_up = entry.arrived_s < overdue_s or self._keyframes.is_full
+        if not self._events.reach_keyframe(entry, give_up=give_up):
+            return False
+        self._add_keyframe(entry)
+        self._keyframes.pop()
+        return True
+
+    def next_instant(self, overdue_s: float = -math.inf) -> Instant | None:
+        """The frame that can be rendered now. None if that takes a keyframe or more events."""
         stamp_ns, entry, start_ns = self._scheduler.next_ns, self._entry, self._previous_ns
         if stamp_ns is None or entry is None:
             return None
+        phase = None
         if self._active.mode == "predict":
             if not self._can_predict(stamp_ns, entry, overdue_s):
                 return None
-            return Instant(stamp_ns, entry, max(entry.arrived_s, self._events.arrived_s), None)
-        phase = None if start_ns is None else (stamp_ns - start_ns) / (entry.stamp_ns - start_ns)
-        return Instant(stamp_ns, entry, entry.arrived_s, phase)
+        elif start_ns is not None:
+            phase = (stamp_ns - start_ns) / (entry.stamp_ns - start_ns)
+        return Instant(stamp_ns, entry, max(entry.arrived_s, self._events.arrived_s), phase)
 
     def render(self) -> Frame:
         """Render the instant that `next_instant` gave."""
@@ -186,7 +201,8 @@ class Pipeline:
 
     def skip_keyframes(self, until_s: float) -> None:
         """Pass over the waiting keyframes that came before then, except for the newest."""
-        self._keyframes.drop_until(until_s)
+        if self._events.arrived_s < until_s:  # Otherwise it is late events that they wait for.
+            self._keyframes.drop_until(until_s)
 
     def read_ahead(self) -> None:
         """Use idle time to decode."""
@@ -224,6 +240,8 @@ class Pipeline:
 
     def _can_predict(self, stamp_ns: int, entry: Entry, overdue_s: float) -> bool:
         ahead_ns, following = stamp_ns - entry.stamp_ns, self._keyframes.head
+        if following and self._is_next(following):
+            return False
         if ahead_ns == 0:
             return True
         if not (following or self._live or self._ended or self._packets.is_full):
@@ -233,10 +251,12 @@ class Pipeline:
             return False
         # Time is only taken to pass with no sign of it until the next keyframe is due. Otherwise
         # a paused bag's frames would be stamped in its future.
-        assumed = self._live and ahead_ns < (entry.period_ns or 0)
-        return bool(following or assumed or self._explicit) or self._events.has_passed(stamp_ns)
+        assumed = self._live and give_up and ahead_ns < (entry.period_ns or 0)
+        far_ahead = self._live and self._events.is_far_ahead(stamp_ns)
+        witnessed = self._events.has_passed(stamp_ns) and not far_ahead
+        return bool(following or witnessed or assumed or self._explicit)
 
-    def _take_keyframe(self, entry: Entry) -> None:
+    def _add_keyframe(self, entry: Entry) -> None:
         settings, renderer, stamp_ns = self.settings, self._renderer, entry.stamp_ns
         size = self._output_size(settings, entry.keyframe.image.shape)
         previous, renderer.with_events = self._entry, self.with_events

@@ -23,6 +23,8 @@ LONGEST_WAIT_S = 0.5
 _POLL_S = 0.005
 _LEAD_S = 0.05
 """Frames are rendered no earlier than this before their time, which bounds those in store."""
+_OVERLOADED_SHARE = 0.1
+"""Of `max_delay_s`. A lasting overload should cost `predict` frames, and not its freshness."""
 _CLOSING_S = 5.0
 
 
@@ -103,20 +105,30 @@ class LivePipeline:
             warm.set_exception(error)
             return
         warm.set_result(None)
-        pipeline = self._pipeline
         while not self._closed.is_set():
             self._input_came.clear()
-            pipeline.with_flow, pipeline.with_events = self.with_flow, self.with_events
-            pipeline.with_confidence = self.with_confidence
-            if instant := pipeline.next_instant(self._overdue_s()):
-                self._serve(instant)
-                if (behind_s := time.monotonic() - 2 * self._max_delay_s) > self._idle_s:
-                    pipeline.skip_keyframes(behind_s)
-            else:
-                pipeline.read_ahead()
+            if not self._step():
+                self._pipeline.read_ahead()
                 if not self._input_came.is_set():
                     self._input_came.wait(_POLL_S)
                     self._idle_s = time.monotonic()
+            elif self._is_behind():
+                self._pipeline.skip_keyframes(time.monotonic() - 2 * self._max_delay_s)
+
+    def _step(self) -> bool:
+        """Take a keyframe or serve an instant. False if there is nothing to do."""
+        pipeline, overdue_s = self._pipeline, self._overdue_s()
+        pipeline.with_flow, pipeline.with_events = self.with_flow, self.with_events
+        pipeline.with_confidence = self.with_confidence
+        if pipeline.take_keyframe(overdue_s):
+            return True
+        if instant := pipeline.next_instant(overdue_s):
+            self._serve(instant)
+        return instant is not None
+
+    def _is_behind(self) -> bool:
+        """Whether the worker has not caught up for so long that it is no passing stall."""
+        return time.monotonic() - self._idle_s > 2 * self._max_delay_s
 
     def _overdue_s(self) -> float:
         overdue_s = time.monotonic() - self._timeout_s
@@ -136,14 +148,17 @@ class LivePipeline:
             if (early_s := ready_s - _LEAD_S - time.monotonic()) > 0:
                 self._closed.wait(min(early_s, _POLL_S))
                 return
+        now_s, limit_s = time.monotonic(), self._max_delay_s
+        if phase is None and self._is_behind():
+            limit_s *= _OVERLOADED_SHARE
         # However slow the model is, some frames must come out.
-        now_s = time.monotonic()
-        if now_s - ready_s > self._max_delay_s > now_s - self._rendered_s:
+        if now_s - ready_s > limit_s and now_s - self._rendered_s < self._max_delay_s:
             self._pipeline.skip()
             return
         frame = self._pipeline.render()
         due_s = self._rendered_s = time.monotonic()
+        seen_s = instant.arrived_s
         if phase is not None:
             due_s = max(due_s, pacer.due_s(phase, min(due_s, ready_s + self._max_delay_s)))
-        seen_s = instant.arrived_s - max(entry.stamp_ns - instant.stamp_ns, 0) / 1e9
+            seen_s = entry.arrived_s - (entry.stamp_ns - instant.stamp_ns) / 1e9
         self._outbox.put(frame, due_s, seen_s)

@@ -89,7 +89,8 @@ class Renderer:
             if self._fed > self._most_events:
                 self._leave_out(len(events), until_ns)
             elif (mapped := self._mapped(events, until_ns)) is not None:
-                self._feed(self._in_turn(mapped, until_ns))
+                self._feed(self._in_turn(mapped))
+                self._fed += len(events)
         if taken.silent:
             self.doubt(until_ns, "no events: the scene is still, or frames come from images alone")
         elif taken.lost:
@@ -97,12 +98,13 @@ class Renderer:
 
     def add_keyframe(self, keyframe: Keyframe) -> None:
         assert self._stream is not None and self.keyframe is not None
-        self._stream.add_keyframe(keyframe)
         start_ns, self.keyframe, self._fed = self.keyframe.stamp_ns, keyframe, 0
+        is_sound = self._doubted_ns <= start_ns
+        self._stream.add_keyframe(keyframe, learn=is_sound)
         self._origin_ns = keyframe.stamp_ns if self._mode == "predict" else start_ns
         self._recent = [events for events in self._recent if events.t_ns[-1] > start_ns]
         self.contrast, agreement = self._stream.contrast, self._stream.agreement
-        if agreement is not None and agreement < _LEAST_AGREEMENT and self._doubted_ns <= start_ns:
+        if agreement is not None and agreement < _LEAST_AGREEMENT and is_sound:
             self.doubt(
                 keyframe.stamp_ns + (self._mode == "predict"),
                 "events do not match the images: check the exposure, clock and calibration",
@@ -178,7 +180,7 @@ class Renderer:
             self._unseen = seen == 0
         return event_map
 
-    def _in_turn(self, events: PixelEvents, until_ns: int) -> PixelEvents:
+    def _in_turn(self, events: PixelEvents) -> PixelEvents:
         """Latecomers count as new, unless a keyframe has already shown what they tell."""
         assert self.keyframe is not None
         if not len(events) or events.t_ns[0] > self._fed_ns:
@@ -186,13 +188,13 @@ class Renderer:
         if stale := int(events.t_ns.searchsorted(self.keyframe.stamp_ns, "right")):
             self._monitor.count(events_dropped=stale)
         events = events[stale:]
-        return replace(events, t_ns=np.maximum(events.t_ns, min(self._fed_ns, until_ns)))
+        return replace(events, t_ns=np.maximum(events.t_ns, self._fed_ns))
 
     def _feed(self, events: PixelEvents) -> None:
         assert self._stream is not None
         if len(events):
             self._stream.add_events(events)
-            self._fed, self._fed_ns = self._fed + len(events), int(events.t_ns[-1])
+            self._fed_ns = int(events.t_ns[-1])
             if self._mode == "predict" or self.with_events:
                 self._recent.append(events)
 

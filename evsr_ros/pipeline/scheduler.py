@@ -10,6 +10,9 @@ from itertools import count, takewhile
 from evsr_ros.pipeline.keyframes import Entry
 from evsr_ros.pipeline.settings import Settings
 
+_MOST_PERIODS = 64
+"""Two images stamped a hair apart must not set off a flood of predicted frames."""
+
 
 class Scheduler:
     """Gives strictly increasing instants, one keyframe's worth at a time."""
@@ -88,7 +91,7 @@ def _ahead(entry: Entry, factor: int) -> Iterator[int]:
     # Where the next keyframe is due, leave it room to be a little late. Otherwise jitter would
     # put a frame just before it, and the interval would have one too many.
     room_ns = min(2 * entry.jitter_ns, entry.period_ns // (2 * factor))
-    for index in count(1):
+    for index in range(1, _MOST_PERIODS * factor + 1):
         offset_ns = _nearest(index * entry.period_ns, factor)
         yield entry.stamp_ns + offset_ns + (0 if index % factor else room_ns)
 

@@ -182,7 +182,8 @@ def _reading(path: Path) -> Iterator[None]:
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
     except (yaml.YAMLError, SettingsError, ValueError, RecursionError) as error:
-        raise SettingsError(f"{path}: {' '.join(str(error).split())}") from None
+        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        raise SettingsError(f"{path}: {cause}") from None
 
 
 def _is_for_node(name: str) -> bool:

@@ -84,6 +84,10 @@ class Synchroniser:
         reached_ns = self._buffer.reached_ns
         return reached_ns is not None and reached_ns > self._stream_time(stamp_ns)
 
+    def is_far_ahead(self, stamp_ns: int) -> bool:
+        """Whether the events are so far past an instant that their time may be wrong."""
+        return self.has_passed(stamp_ns + _FAR_AHEAD_NS)
+
     def read_ahead(self) -> None:
         """Decode what has come, keeping `buffer_s` of it."""
         self._read(lambda: False)
@@ -122,13 +126,13 @@ class Synchroniser:
         return True
 
     def _read_until(self, is_done: Callable[[], bool], stamp_ns: int, give_up: bool) -> bool:
-        if self.has_passed(stamp_ns + _FAR_AHEAD_NS):
+        if self.is_far_ahead(stamp_ns):
             self._read(lambda: False)  # Their time may have jumped for a while, and come back.
         while True:
             done = self._read(is_done)
             images_turn = self._keyframes.run != self._image_run
             waited = self._keyframes.accepted - self._keyframes_at_turn >= _KEYFRAMES_TO_FOLLOW
-            useful = done and not self.has_passed(stamp_ns + _FAR_AHEAD_NS)
+            useful = done and not self.is_far_ahead(stamp_ns)
             if not self._next_run or images_turn or useful or not (waited or self._ended):
                 break
             self._turn()
@@ -161,9 +165,7 @@ class Synchroniser:
             events = self.clock.observe_packet(packet, decoded)
         else:
             events = self.clock.observe_events(decoded.events)
-        reached_ns = None
-        if decoded.reached_ns is not None and self.clock.reached_ns is not None:
-            reached_ns = self.clock.to_stream_time(self.clock.reached_ns)
+        reached_ns = None if decoded.reached_ns is None else self.clock.stream_reached_ns
         spans, strays = cut_into_spans(events, reached_ns)
         if strays:
             self._report_wild(strays)

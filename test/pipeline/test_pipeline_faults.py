@@ -5,6 +5,8 @@ from functools import cache
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from support import streams
 from support.rigs import MS, PERIOD_NS, Driver, by_stamp
 from support.streams import at, error, keyframes, packets, run, shifted, stamps
@@ -157,6 +159,52 @@ def test_a_passing_fault(mode, name):
     assert problem in problems if problem else not problems
     if harms:
         assert any(is_flagged(frame) for frame in frames if at(6) < frame.stamp_ns < at(7))
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from(["libcaer", "evt3"]),
+    st.booleans(),
+    st.lists(st.tuples(st.integers(0, 75), st.integers(0, 4), st.integers(0, 2**32)), max_size=8),
+)
+@example("libcaer", True, [(54, 3, 0), (55, 3, 0)])
+def test_any_mix_of_faults_passes(mode, encoding, live, accidents):
+    items = by_stamp(keyframes(), packets(encoding))
+    for row, kind, seed in accidents:
+        random, item = np.random.default_rng(seed), items[row]
+        if kind == 0:
+            del items[row]
+        elif kind == 1:
+            items.insert(random.integers(76), item)
+        elif kind == 2:
+            items.insert(random.integers(76), items.pop(row))
+        elif kind == 3:
+            items[row] = shifted(item, int(random.choice([-1, 1]) * 10 ** random.uniform(9, 17)))
+        elif isinstance(item, Packet):
+            items[row] = replace(item, data=random.integers(0, 256, len(item.data), np.uint8))
+    pipeline = Pipeline(streams.settings(mode=mode), live=live)
+    pipeline.with_confidence = True
+    frames = list(pipeline.run(items))
+    assert (np.diff(stamps(frames)) <= 0).sum() <= pipeline.status().restarts
+    last = [frame for frame in frames if at(14) <= frame.stamp_ns <= at(15)]
+    assert len(last) >= 4 and not any(map(is_flagged, last))
+
+
+def test_images_stamped_a_hair_apart_set_off_no_flood(mode):
+    first, *others = keyframes()
+    frames, _ = run(
+        by_stamp([first, shifted(first, 1000), *others], packets()), mode=mode, factor=1
+    )
+    assert len(frames) < 150
+    assert stamps(frames[-5:]) == [at(number) for number in range(11, 16)]
+
+
+def test_with_no_events_expected_no_keyframe_waits(mode):
+    pipeline = Pipeline(streams.settings(mode=mode))
+    pipeline.expect_no_events()
+    for keyframe in keyframes()[:3]:
+        pipeline.push(keyframe)
+    assert stamps(pipeline.frames())[-1] == at(2)
 
 
 def test_one_wild_event_costs_only_itself(mode):

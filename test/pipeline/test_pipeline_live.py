@@ -27,6 +27,13 @@ PATIENT = {"event_timeout_s": 60, "max_delay_s": 60}
 MODES = ("interpolate", "predict")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def lasting_problems():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("evsr_ros.pipeline.status.PROBLEM_LIFETIME_S", 600)
+        yield
+
+
 @contextmanager
 def live(publish=None, **values):
     frames, failures = [], []
@@ -145,7 +152,7 @@ def test_queues_stay_bounded_behind_a_stalled_worker(monkeypatch):
             assert pipeline.status().keyframes_dropped >= 10
             assert len(pipeline._pipeline._packets) < 100
         wait_for(lambda: at(15) in stamps(frames))
-        assert pipeline.status().packets_lost > 0 or frames[1].confidence.max() <= 127
+        assert pipeline.status().frames_degraded > 0
         assert "more events come than can be read" in "".join(pipeline.status().problems)
 
 
@@ -173,6 +180,14 @@ def test_a_thread_that_dies_is_reported(place, monkeypatch):
         play(pipeline, by_stamp(keyframes(), packets()))
         wait_for(lambda: failures)
     assert [str(failure) for failure in failures] == ["out of memory"]
+
+
+def test_a_problem_that_has_passed_is_no_longer_shown(monkeypatch):
+    with live() as (pipeline, _, _):
+        pipeline.report("a garbled image")
+        assert pipeline.status().problems == ("a garbled image",)
+        monkeypatch.setattr("evsr_ros.pipeline.status.PROBLEM_LIFETIME_S", 0)
+        assert pipeline.status().problems == ()
 
 
 def test_a_mode_that_the_model_lacks_is_refused_at_the_start_and_later():

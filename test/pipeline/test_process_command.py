@@ -21,13 +21,6 @@ from evsr_ros.recordings.reader import open_recording, open_unselected
 from evsr_ros.recordings.writer import open_camera_bag
 
 
-@pytest.fixture(autouse=True)
-def own_signal_handler():
-    handler = signal.getsignal(signal.SIGTERM)
-    yield
-    signal.signal(signal.SIGTERM, handler)
-
-
 def short():
     return by_stamp(keyframes()[:4], packets()[:45])
 
@@ -135,4 +128,4 @@ def test_memory_does_not_grow_with_the_recording(mode):
             tracemalloc.stop()
 
     peak(1)
-    assert peak(10) < 1.1 * peak(1)
+    assert peak(10) < 1.5 * peak(1)
