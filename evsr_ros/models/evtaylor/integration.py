@@ -12,6 +12,7 @@ from evsr_ros.models.hourglass import (
     RESIDUAL_GAIN,
     Hourglass,
     blend,
+    both,
     distance_from_keyframes,
     each,
     plane,
@@ -30,6 +31,12 @@ def change_until(surface: Tensor, times: Tensor) -> Tensor:
     return ((on - off)[:, None] * shares[:, :, :, None, None]).sum(dim=2)
 
 
+def integrated(images: Tensor, surface: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+    """Each of `both` keyframes, carried to (B,) `time` by a surface in log brightness."""
+    now, whole = change_until(surface, torch.stack([time, torch.ones_like(time)], 1)).split(1, 1)
+    return each(integrate(images, both(now, now - whole).clamp(-5, 5)).clamp(0, 1))
+
+
 class IntegrationNetwork(nn.Module):
     """Blends the keyframes as the events carry them to an instant, and as the flow does."""
 
@@ -46,12 +53,7 @@ class IntegrationNetwork(nn.Module):
         """The (B, 3, H, W) frame and features for the decoder. `surface` is in log brightness."""
         times = [time - self.bin_length, time, time + self.bin_length, torch.ones_like(time)]
         earlier, now, later, whole = change_until(surface, torch.stack(times, 1)).split(1, dim=1)
-        image0, image1 = each(images)
-        candidates = [
-            integrate(image0, now.clamp(-5, 5)).clamp(0, 1),
-            integrate(image1, (now - whole).clamp(-5, 5)).clamp(0, 1),
-            *each(warped),
-        ]
+        candidates = [*integrated(images, surface, time), *each(warped)]
         nearness = torch.stack([1 - time, time], dim=1)
         mean = torch.lerp(candidates[0], candidates[1], time[:, None, None, None])
         logits, residual, features = self.unet(

@@ -14,7 +14,7 @@ from evsr_ros.kernels.splat import softmax_splat
 from evsr_ros.models.disagreement import expected_error
 from evsr_ros.models.evtaylor.encoder import Encoder
 from evsr_ros.models.evtaylor.inr import LocalInr
-from evsr_ros.models.evtaylor.integration import IntegrationNetwork
+from evsr_ros.models.evtaylor.integration import IntegrationNetwork, integrated
 from evsr_ros.models.evtaylor.motion import OcclusionNetwork, PlainFlowNetwork, TaylorNetwork
 from evsr_ros.models.evtaylor.options import EvTaylorOptions
 from evsr_ros.models.hourglass import RESIDUAL_GAIN, both, each, plane
@@ -97,8 +97,11 @@ class EvTaylorNet(Network):
         )
         forward, backward = each((later - earlier) / (2 * _VELOCITY_STEP))
         velocity, _ = _splat(both(forward, -backward), flow, importance, sources=2)
-        warped = _warp_each(prepared.images, flow, importance)
-        error = expected_error(*each(warped), time, prepared.scale)
+        if self.integration is None:
+            rivals = each(_warp_each(prepared.images, flow, importance))
+        else:
+            rivals = integrated(prepared.images, prepared.surface, time)
+        error = expected_error(*rivals, time, prepared.scale)
         return Estimate(image, velocity.permute(0, 3, 1, 2), error)
 
     def picture(self, prepared: Prepared, time: Tensor) -> Tensor:
