@@ -24,13 +24,16 @@ def say(text: str) -> None:
 @contextmanager
 def progress(description: str, total: float | None) -> Iterator[Advance]:
     """Show a bar while the block runs. `total` is None where it is not known."""
+    console = Console(stderr=True)
+    if not console.is_terminal:  # Even a disabled bar prints an empty line in older rich.
+        yield lambda n=1: None
+        return
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.TaskProgressColumn(),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
-        console=(console := Console(stderr=True)),
-        disable=not console.is_terminal,
+        console=console,
         refresh_per_second=4,
         redirect_stdout=False,
     ) as bar:
