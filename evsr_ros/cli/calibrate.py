@@ -83,11 +83,11 @@ def _read(recording: Recording) -> Iterator[Item]:
 
 
 def _report(fit: Alignment, pairs: int) -> None:
-    contrast = fit.rig.contrast
-    geometry = f"a homography, to {fit.error_px:.2f} px" if fit.error_px else "the same pixels"
+    contrast, error_px, error_ms = fit.rig.contrast, 2 * fit.error_px, 2 * fit.error_ms
+    geometry = f"a homography, within {error_px:.2f} px" if error_px else "the same pixels"
     print(f"geometry     {geometry}")
-    print(f"time offset  {fit.rig.time_offset_ms:+.2f} ms, to {fit.error_ms:.2f} ms")
+    print(f"time offset  {fit.rig.time_offset_ms:+.2f} ms, within {error_ms:.2f} ms")
     print(f"thresholds   {f'ON {contrast.on}, OFF {contrast.off}' if contrast else 'not found'}")
     print(f"correlation  {fit.correlation:.2f}, over {pairs} pairs of frames")
-    if fit.error_px > _GOOD_PX or fit.error_ms > _GOOD_MS:
-        say("The fit is loose: record again with brisk turns in all directions.")
+    if error_px > _GOOD_PX or error_ms > _GOOD_MS:
+        say("The fit is loose: record again, with strong contrast all over the view.")

@@ -21,6 +21,16 @@ def log_brightness(image: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.log(np.where(luma < _SATURATED, luma + np.float32(_BLACK), np.float32(np.nan)))
 
 
+def importance(
+    log_before: NDArray[np.float32], log_after: NDArray[np.float32]
+) -> NDArray[np.float32]:
+    """How much a pixel's change of log brightness counts: the root of its brightness.
+
+    Dark pixels would otherwise decide, and they are noisy in frames and slow in event sensors.
+    """
+    return np.exp(np.minimum(log_before, log_after) / 2)
+
+
 def grey(image: NDArray[np.float32]) -> NDArray[np.float32]:
     if image.shape[2:] != (3,):
         return image.reshape(image.shape[:2])
@@ -62,7 +72,7 @@ def thresholds(evidence: NDArray[np.float64]) -> Contrast | None:
     on, off = np.linalg.lstsq(evidence[:, :2], evidence[:, 2], rcond=None)[0].tolist()
     return (
         Contrast(on, off)
-        if 0.01 < min(on, off) and max(on, off) < min(4 * min(on, off), 5)
+        if min(on, off) > 0.01 and max(on, off) < min(4 * min(on, off), 5)
         else None
     )
 

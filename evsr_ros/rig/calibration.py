@@ -131,6 +131,7 @@ class Calibration(BaseModel):
         if not isinstance(fields, dict) or "format_version" not in fields:
             raise SettingsError(f"{path} is not a calibration: it has no format_version")
         version = fields.pop("format_version")
+        version = version if isinstance(version, int | float | str) else "unknown"
         if str(version) != str(FORMAT_VERSION):
             raise SettingsError(
                 f"calibration {path} has format_version {version}; "

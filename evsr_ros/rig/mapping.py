@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
@@ -15,6 +17,8 @@ _LEAST_SHARE = 0.02
 """A row or column that a footprint only grazes costs an output row and changes nothing."""
 _WIDEST_FOOTPRINT = 32.0
 """Sensor pixels across one frame pixel. It bounds the work near a homography's horizon."""
+
+_Table = tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float32]]
 
 
 class EventMap:
@@ -30,20 +34,11 @@ class EventMap:
     ) -> None:
         _check_sizes(event_size, frame_size, calibration)
         self._event_size = event_size
-        self._table: tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float32]] | None = None
+        self._table: _Table | None = None
         self.coverage: NDArray[np.bool_] | None = None
         """(height, width): the frame pixels that the sensor sees. None if it sees them all."""
-        if calibration is None:
-            return
-        centres = pixel_centres(frame_size)
-        sources = calibration.to_sensor(centres)
-        if event_size == frame_size and np.abs(sources - centres).max() < _LEAST_SHARE:
-            return
-        seen = inside(sources, event_size).reshape(frame_size)
-        if not seen.any():
-            raise InputError("the calibration puts no event inside the frame")
-        self.coverage = None if seen.all() else seen
-        self._table = _tabulate(sources.reshape(*frame_size, 2), seen, *event_size)
+        if calibration is not None:
+            self._table, self.coverage = _resampling(calibration)
 
     def apply(self, events: Events) -> PixelEvents:
         """Map events, keeping their times and order. Those outside the frame are left out."""
@@ -64,6 +59,20 @@ def warm_up() -> None:
     events = Events(2, 2, np.zeros(1, np.int64), zero, zero, np.zeros(1, np.uint8))
     EventMap((2, 2), (2, 2)).apply(events)
     EventMap((2, 2), (3, 3), Calibration.scaled((2, 2), (3, 3))).apply(events)
+
+
+@lru_cache(maxsize=1)  # A restart or a change of mode must not wait for the table again.
+def _resampling(rig: Calibration) -> tuple[_Table | None, NDArray[np.bool_] | None]:
+    event_size, frame_size = rig.event_camera.size, rig.frame_camera.size
+    centres = pixel_centres(frame_size)
+    sources = rig.to_sensor(centres)
+    if event_size == frame_size and np.abs(sources - centres).max() < _LEAST_SHARE:
+        return None, None
+    seen = inside(sources, event_size).reshape(frame_size)
+    if not seen.any():
+        raise InputError("the calibration puts no event inside the frame")
+    table = _tabulate(sources.reshape(*frame_size, 2), seen, *event_size)
+    return table, None if seen.all() else seen
 
 
 def _check_sizes(event_size: Size, frame_size: Size, calibration: Calibration | None) -> None:
@@ -139,7 +148,7 @@ def _overlaps(
 @njit(cache=True, nogil=True)
 def _tabulate(
     sources: NDArray[np.float64], seen: NDArray[np.bool_], height: int, width: int
-) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float32]]:
+) -> _Table:
     """The resampling matrix in compressed rows, one row for each sensor pixel."""
     across, down = np.empty(int(_WIDEST_FOOTPRINT) + 2), np.empty(int(_WIDEST_FOOTPRINT) + 2)
     starts = np.zeros(height * width + 1, np.int64)

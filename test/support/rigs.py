@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,6 +13,8 @@ import numpy as np
 from evsr_ros.events.encoder import Encoder
 from evsr_ros.events.types import Events, Packet, Triggers
 from evsr_ros.frames.types import Keyframe
+from evsr_ros.pipeline.core import Pipeline
+from evsr_ros.pipeline.settings import Settings
 from evsr_ros.rig.calibration import Calibration
 from evsr_ros.rig.lens import Camera, Size, pixel_centres, resizing, transform
 from evsr_ros.training.showcase import Showcase
@@ -51,13 +54,23 @@ def random_rig(seed: int, event_size: Size, frame_size: Size, *, mirror: bool, d
     )
 
 
+def lens(size: Size, k1: float, model: str = "plumb_bob") -> Camera:
+    height, width = size
+    return Camera(
+        image_width=width,
+        image_height=height,
+        camera_matrix=(width, 0, width / 2, 0, width, height / 2, 0, 0, 1),
+        distortion_model=model,
+        distortion_coefficients=(k1, 0.05, 0, 0),
+    )
+
+
 @cache
 def film(
     rig: Calibration,
     frames: int,
     seed: int = 0,
     sensor: SensorModel = SensorModel(),  # noqa: B008
-    speed: float = 1.0,
 ) -> Take:
     """The showcase scene, which fills the frame, through both cameras."""
     frame_size, event_size = rig.frame_camera.size, rig.event_camera.size
@@ -70,8 +83,9 @@ def film(
     places = places.astype(np.float32).reshape(*doubled, 2)
 
     def view(stamp_ns: int) -> np.ndarray:
-        return scene.image((stamp_ns - START_NS) * 1e-9 * speed)
+        return scene.image((stamp_ns - START_NS) * 1e-9)
 
+    @cache
     def picture(stamp_ns: int) -> np.ndarray:
         image = cv2.resize(view(stamp_ns), frame_size[::-1], interpolation=cv2.INTER_AREA)
         return np.rint(image * 255) / np.float32(255)
@@ -100,6 +114,7 @@ class Driver:
     exposure_ns: int = 8 * MS
     lost_edges: Collection[int] = ()
     """Frame i has the edges 2i and 2i + 1."""
+    start_level: int = 1
     seed: int = 0
 
     def sensor_ns(self, true_ns):
@@ -116,7 +131,7 @@ class Driver:
             span_ns = end_ns - self.packet_ns, end_ns
             part = events[slice(*events.t_ns.searchsorted(span_ns, side="right"))]
             ours = numbers[slice(*edges_ns[numbers].searchsorted(span_ns, side="right"))]
-            levels = (1 - ours % 2).astype(np.uint8)
+            levels = (self.start_level ^ ours % 2).astype(np.uint8)
             triggers = Triggers(self.sensor_ns(edges_ns[ours]), np.zeros_like(levels), levels)
             delay_ns = self.latency_ns + round(random.exponential(self.jitter_ns))
             stamp_ns = max(stamp_ns + 1000, end_ns + delay_ns)
@@ -141,3 +156,19 @@ def restamped(keyframes: list[Keyframe], late_ns: int, jitter_ns: int = 0) -> li
 
 def by_stamp(*topics: list) -> list:
     return sorted((item for topic in topics for item in topic), key=lambda item: item.stamp_ns)
+
+
+def pipeline(settings: Settings | None = None, calibration: Calibration | None = None) -> Pipeline:
+    """At scale 1, where a slip of the clock shows most. EVSR_MODEL names another model."""
+    model = os.environ.get("EVSR_MODEL", "physics")
+    return Pipeline((settings or Settings()).changed(model=model, scale=1), calibration=calibration)
+
+
+def psnr(take: Take, keyframes: list[Keyframe], packets: list[Packet], *args, **kwargs) -> float:
+    """The mean of the frames between `keyframes`, which are the take's, perhaps stamped late."""
+    late_ns, scores = keyframes[0].stamp_ns - START_NS, []
+    for frame in pipeline(*args, **kwargs).run(by_stamp(keyframes, packets)):
+        if not frame.is_keyframe and frame.stamp_ns < keyframes[-1].stamp_ns:
+            error = frame.image / np.float32(255) - take.picture(frame.stamp_ns - late_ns)
+            scores.append(-10 * np.log10(np.mean(error**2)))
+    return float(np.mean(scores))

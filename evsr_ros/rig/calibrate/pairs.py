@@ -25,9 +25,9 @@ _SHORTEST_NS, _LONGEST_NS = 25_000_000, 1_100_000_000
 """Between the frames of a pair. Frames of a faster camera are skipped."""
 _SKEW_NS = 3_000_000_000
 """How far one topic may run ahead of the other in the recording."""
-_SPARE_NS = 40_000_000
-"""An event's weight depends on its neighbours in time."""
-_MAX_PAIRS, _MIN_PAIRS = 32, 8
+_SPARE_NS = 40_000_000, 160_000_000
+"""An event's weight depends on the ones before and after it."""
+_MAX_PAIRS, _MIN_PAIRS = 32, 6
 _MAX_BYTES = 1 << 30
 _CHANGED = 0.1
 _LEAST_ACTIVITY = 0.001
@@ -60,10 +60,15 @@ class Pair:
         edges_ns = self.start_ns + lag_ns, self.end_ns + lag_ns
         return slice(*self.events.t_ns.searchsorted(edges_ns, side="right"))
 
-    def crossed(self, lag_ns: int, skew: float = 0.0) -> Picture:
-        """The thresholds crossed between the frames, by each pixel of the sensor."""
+    def crossed(self, lag_ns: int, skew: float = 0.0, *, sure: bool = False) -> Picture:
+        """The thresholds crossed between the frames, by each pixel of the sensor.
+
+        `sure` leaves out each pixel's final event, which may be a turn. In a scene of low contrast
+        that loses much of the signal, but what remains does not lag.
+        """
         rows = self._rows(lag_ns)
-        return self._sum(rows, self._weights[rows] + skew)
+        weights = np.trunc(self._weights[rows]) if sure else self._weights[rows]
+        return self._sum(rows, weights + np.float32(skew))
 
     def levels(self, lag_ns: int) -> Picture:
         """As `crossed`, but with the silent crossing after each turn: late, and of full size."""
@@ -127,7 +132,7 @@ def sample_pairs(
 
     Each comes with the events that could belong to it if the stamps are off by `max_offset_ns`.
     """
-    reader = _Reader(clock, max_offset_ns + _SPARE_NS, decoder)
+    reader = _Reader(clock, max_offset_ns, decoder)
     best: dict[int, _Candidate] = {}
     stretch = 1
     lively = (each for each in reader.read(items) if each.activity > _LEAST_ACTIVITY)
@@ -161,8 +166,9 @@ def _cells(events: Events) -> NDArray[np.int32]:
 class _Reader:
     """Relates the two topics by their stamps alone, as the pipeline does before it refines."""
 
-    def __init__(self, clock: str, margin_ns: int, decoder: Decoder) -> None:
-        self._setting, self._margin_ns, self._decoder = clock, margin_ns, decoder
+    def __init__(self, clock: str, max_offset_ns: int, decoder: Decoder) -> None:
+        self._setting, self._decoder = clock, decoder
+        self._before_ns, self._after_ns = (max_offset_ns + ns for ns in _SPARE_NS)
         self._clock: Clock | None = None
         self._parts: deque[Events] = deque()
         self._waiting: deque[Keyframe] = deque()
@@ -197,9 +203,11 @@ class _Reader:
             shared = clock_name(self._setting, packet.encoding) == "shared"
             self._clock = Clock() if shared else EstimatedClock(refine=False)
         events, parts = self._clock.observe_packet(packet, decoded), self._parts
+        if decoded.restarted:
+            parts.clear()
         if len(events):
             parts.append(events)
-        kept_ns = _SKEW_NS + _LONGEST_NS + 2 * self._margin_ns
+        kept_ns = _SKEW_NS + _LONGEST_NS + self._before_ns + self._after_ns
         # Two packets must agree, or one wild time would empty the queue.
         while len(parts) > 2 and all(
             abs(int(parts[i].t_ns[0]) - int(parts[0].t_ns[-1])) > kept_ns for i in (-1, -2)
@@ -208,9 +216,9 @@ class _Reader:
 
     def _is_due(self, keyframe: Keyframe) -> bool:
         reached_ns = self._clock.reached_ns if self._clock else None
-        if reached_ns is not None and reached_ns > keyframe.stamp_ns + 2 * self._margin_ns:
+        if reached_ns is not None and reached_ns > keyframe.stamp_ns + self._after_ns:
             return True
-        return len(self._waiting) * _SHORTEST_NS > _SKEW_NS + 2 * self._margin_ns
+        return len(self._waiting) * _SHORTEST_NS > _SKEW_NS + self._after_ns
 
     def _close(self, keyframe: Keyframe) -> Iterator[_Candidate]:
         if self._clock is None:
@@ -223,7 +231,7 @@ class _Reader:
         before, start_ns = previous
         if not 0 < end_ns - start_ns <= _LONGEST_NS:
             return
-        first_ns, last_ns = start_ns - self._margin_ns, end_ns + self._margin_ns
+        first_ns, last_ns = start_ns - self._before_ns, end_ns + self._after_ns
         while self._parts and first_ns - _SKEW_NS < self._parts[0].t_ns[-1] < first_ns:
             self._parts.popleft()
         parts = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -21,6 +22,8 @@ _GUESSES = 3
 _COARSE_SIDE, _FINER_SIDES = 80, (200, 640)
 _MAGNIFICATIONS = 0.1, 10
 _LEAST_CORRELATION = 0.3
+_LEAST_SUPPORT = 0.5
+"""A homography that rests on less of the view is a guess for the rest."""
 _WORST_ERROR = 1.5
 """In pixels of the coarser camera. A calibration that is less certain would do harm."""
 _ADVICE = "turn and tilt the rig in front of a distant scene with texture all over the view"
@@ -53,8 +56,12 @@ def find_rig(
     if event_camera == frame_camera:
         fit = _one_sensor(pairs, starts[0], fit) or fit
     fit = _trusted(fit, max_offset_ns)
-    contrast = Grid(pairs, fit.rig, _FINER_SIDES[-1]).contrast(fit.rig)
-    return replace(fit, rig=_rounded(fit.rig, contrast))
+    grid = Grid(pairs, fit.rig, _FINER_SIDES[-1])
+    timed = grid.align(fit.rig, 8, time_only=True)
+    # The two ways of counting events differ where contrast is low, and then both are in doubt.
+    error_ms = math.hypot(timed.error_ms, (timed.rig.time_offset_ms - fit.rig.time_offset_ms) / 2)
+    advance()
+    return replace(fit, rig=_rounded(timed.rig, grid.contrast(timed.rig)), error_ms=error_ms)
 
 
 def lags_within(max_offset_ns: int, step_ns: int = _LAG_STEP_NS) -> list[int]:
@@ -110,14 +117,16 @@ def _one_sensor(
 
     That needs no resampling, and is exact even where nothing moved.
     """
-    fixed = Grid(pairs, same_view, _FINER_SIDES[-1]).align(same_view, 20, time_only=True)
+    grid = Grid(pairs, same_view, _FINER_SIDES[-1])
+    fixed = grid.align(same_view, 20, time_only=True)
+    fixed = replace(fixed, correlation=grid.correlation(fixed.rig), support=1.0)
     if free is None or free.correlation <= fixed.correlation:
         return fixed
     centres = pixel_centres(same_view.event_camera.size)
     places = free.rig.to_frame(centres)
     apart_px = np.hypot(*(places - centres)[inside(places, same_view.frame_camera.size)].T)
-    alike = free.correlation < 1.05 * fixed.correlation
-    return fixed if alike and apart_px.max(initial=0) < 0.3 + 3 * free.error_px else None
+    differs = free.support >= _LEAST_SUPPORT and apart_px.max(initial=0) > 0.3 + 3 * free.error_px
+    return None if differs or free.correlation > 1.05 * fixed.correlation else fixed
 
 
 def _trusted(fit: Alignment | None, max_offset_ns: int) -> Alignment:
@@ -125,6 +134,10 @@ def _trusted(fit: Alignment | None, max_offset_ns: int) -> Alignment:
         raise InputError(
             f"events and frames match in no alignment within {max_offset_ns / 1e6:g} ms of their "
             f"stamps: check the topics and --max-offset-ms, and {_ADVICE}"
+        )
+    if fit.support < _LEAST_SUPPORT:
+        raise InputError(
+            f"events and frames match in only {fit.support:.0%} of the view: {_ADVICE}"
         )
     if fit.error_px > _WORST_ERROR * max(magnification(fit.rig), 1):
         raise InputError(
