@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from evsr_ros.evaluation.footage import Item
 from evsr_ros.frames.images import to_uint8
 from evsr_ros.frames.types import Frame, Keyframe
+from evsr_ros.models import dis
 
 Picture = NDArray[np.uint8]
 Interpolator = Callable[[Picture, Picture], Callable[[float], np.ndarray]]
 """Does the once-per-pair work, and returns the picture at any phase between the two."""
-
-_DIS_MIN_SIDE = 32
 
 
 def hold(first: Picture, _: Picture) -> Callable[[float], np.ndarray]:
@@ -32,12 +31,7 @@ def crossfade(first: Picture, second: Picture) -> Callable[[float], np.ndarray]:
 
 def dis_field(first: Picture, second: Picture) -> np.ndarray:
     """(height, width, 2): how far each pixel of `first` moves, by OpenCV's DIS flow."""
-    height, width = first.shape[:2]
-    # DIS fails on tiny pictures, so it gets them padded.
-    padding = (0, max(_DIS_MIN_SIDE - height, 0)), (0, max(_DIS_MIN_SIDE - width, 0))
-    a, b = (np.pad(grey(image)[..., 0], padding, "edge") for image in (first, second))
-    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    return dis.calc(a, b, np.empty(0))[:height, :width]
+    return dis.dis_field(grey(first)[..., 0], grey(second)[..., 0])
 
 
 def dis_flow(first: Picture, second: Picture) -> Callable[[float], np.ndarray]:

@@ -6,9 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_LEAK = 0.125
+"""Without it, most units of a network this narrow die early in training and never return."""
+
+
+def rectify(x: Tensor) -> Tensor:
+    """In place."""
+    return functional.leaky_relu_(x, _LEAK)
+
 
 class Conv(nn.Conv2d):
-    """A convolution that can add a tensor to its result and rectify it, in one pass if packed."""
+    """A convolution that can add a tensor to its result and rectify it, faster once packed."""
 
     _packed: Tensor | None = None
 
@@ -16,12 +24,13 @@ class Conv(nn.Conv2d):
         if self._packed is None:
             x = super().forward(x)
             x = x if plus is None else x.add_(plus)
-            return x.relu_() if relu else x
-        fused = torch.ops.mkldnn._convolution_pointwise
-        kernel = self._packed, self.bias, self.padding, self.stride, self.dilation, self.groups
-        if plus is None:
-            return fused.default(x, *kernel, "relu" if relu else "none", [], "")
-        return fused.binary(x, plus, *kernel, "add", 1.0, "relu" if relu else None, [], "")
+        else:
+            fused = torch.ops.mkldnn._convolution_pointwise
+            kernel = self._packed, self.bias, self.padding, self.stride, self.dilation, self.groups
+            if plus is None:
+                return fused.default(x, *kernel, "leaky_relu" if relu else "none", [_LEAK], "")
+            x = fused.binary(x, plus, *kernel, "add", 1.0, None, [], "")
+        return rectify(x) if relu else x
 
     def pack(self) -> None:
         """Lay the weights out for oneDNN once, as torch's compiler does. They then cannot learn."""
@@ -74,6 +83,19 @@ class Rise(nn.Module):
         with torch.autocast(x.device.type, enabled=False):
             x = functional.interpolate(x, scale_factor=2.0, mode="nearest")
         return x[..., : skip.shape[-2], : skip.shape[-1]] + skip
+
+
+class Detour(nn.Module):
+    """Adds what `depth` convolutions find at half the resolution, where they see twice as far."""
+
+    def __init__(self, channels: int, inner: int, depth: int) -> None:
+        super().__init__()
+        self.down = conv(channels, inner, stride=2)
+        self.body = Residuals(inner, depth)
+        self.up = Rise(inner, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.up(self.body(self.down(x, relu=True)), x)
 
 
 def as_input(x: Tensor, layer: nn.Conv2d) -> Tensor:

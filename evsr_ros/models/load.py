@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import cv2
 import torch
 
 from evsr_ros.errors import ModelError
@@ -63,6 +64,7 @@ def load_model(name_or_path: str, device: str = "auto", threads: int = 0) -> Mod
     target = choose_device(device)
     if threads:
         torch.set_num_threads(threads)
+        cv2.setNumThreads(threads)
     keep_freed_memory()
     if name_or_path == "physics":
         return _Loaded(name_or_path, str(target), ("interpolate", "predict"), PhysicsStream)

@@ -35,7 +35,7 @@ def test_shipped_weights_finished_the_shipped_recipe(name):
         ({}, {"architecture": "os"}, "unknown architecture 'os'"),
         ({}, {"options": '{"width": 3}'}, "option width"),
         ({}, {"options": '{"upscaler_width": 0}'}, "option upscaler_width"),
-        ({}, {"options": '{"upscaler_width": 8}'}, r"does not fit: for upscaler\."),
+        ({}, {"options": '{"upscaler_width": 8}'}, "does not fit: for .* it has"),
         ({"extra": torch.ones(1)}, {}, "does not fit: for extra"),
         ({"upscaler.twice.bias": torch.full((16,), torch.nan)}, {}, "not finite"),
     ],

@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from evsr_ros.errors import ModelError
 from evsr_ros.models.brightness import luma
+from evsr_ros.models.dis import dis_field
 
 FLOW_NETWORK_VARIABLE = "EVSR_FLOW_NETWORK"
 """Names a TorchScript or exported (.pt2) flow network. Such a file is a program, so only the
@@ -23,8 +22,6 @@ user's environment can name one, never a checkpoint."""
 
 ImageFlow = Callable[[Tensor, Tensor], Tensor]
 """Two (B, 3, H, W) images from 0 to 1, to the (B, 2, H, W) flow from first to second in pixels."""
-
-_DIS_SMALLEST_SIDE = 32
 
 
 def initial_flows(forward: Tensor, backward: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,17 +45,8 @@ def dis_flow(first: Tensor, second: Tensor) -> Tensor:
     """OpenCV's dense inverse search, on the CPU."""
     grey = (luma(torch.stack([first, second])) * 255).round().clamp(0, 255).byte()
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        flows = np.stack(list(pool.map(_dis, *grey[:, :, 0].cpu().numpy())))
+        flows = np.stack(list(pool.map(dis_field, *grey[:, :, 0].cpu().numpy())))
     return torch.from_numpy(flows).to(first.device).permute(0, 3, 1, 2)
-
-
-def _dis(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> NDArray[np.float32]:
-    height, width = first.shape
-    padding = [(0, max(0, _DIS_SMALLEST_SIDE - side)) for side in first.shape]
-    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    first, second = (np.pad(image, padding, mode="edge") for image in (first, second))
-    flow = search.calc(first, second, None)  # type: ignore[call-overload]
-    return flow[:height, :width]
 
 
 class FlowNetwork:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import cv2
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from evsr_ros.models.brightness import integrate, log_change
-from evsr_ros.models.layers import Conv, Residuals, Rise, as_input, conv, head
+from evsr_ros.models.dis import dis_field
+from evsr_ros.models.layers import Conv, Detour, Residuals, as_input, conv, head
 from evsr_ros.models.realtime.pixels import MAX_LOG_CHANGE, fold, sample, squash
 
 VOXEL_BINS = 6
@@ -22,7 +26,7 @@ class Motion(NamedTuple):
     coarse: Tensor
     """Features at quarter size."""
     flows: list[Tensor]
-    """Successive (B, 4, h, w) estimates, in input pixels, from the middle to both keyframes."""
+    """Successive (B, 4, H/4, W/4) estimates, in input pixels, from the middle to both keyframes."""
 
 
 def folded_conv(inputs: int, outputs: int) -> Conv:
@@ -65,65 +69,77 @@ def lucas_kanade(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 def match_cues(a: Tensor, b: Tensor) -> Tensor:
     """How two (B, 1, h, w) pictures differ, as (B, 12, h/2, w/2).
 
-    It includes a Lucas-Kanade step, whose products small convolutions are slow to learn.
+    The first two channels are four times a Lucas-Kanade step, whose products small convolutions
+    are slow to learn.
     """
     step, energy = lucas_kanade(a, b)
     pictures = functional.pixel_unshuffle(torch.cat([(a + b - 1) * 2, (b - a) * 4], 1), 2)
-    return torch.cat([pictures, step * 4, (energy + 1e-5).log() * 0.25 + 1.5], 1)
+    return torch.cat([step * 4, pictures, (energy + 1e-5).log() * 0.25 + 1.5], 1)
+
+
+def search_flow(luma0: Tensor, luma1: Tensor, causal: bool) -> Tensor:
+    """(B, 4, H/4, W/4): a first guess of `Motion.flows`, by dense inverse search on the host.
+
+    `predict` goes on from the second keyframe, so it needs only the flow from there.
+    """
+    greys = (torch.cat([luma0, luma1], 1) * 255 + 0.5).clamp(0, 255).byte().cpu().numpy()
+    size = luma0.shape[-1] // 4, luma0.shape[-2] // 4
+
+    def halfway(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> NDArray[Any]:
+        field = dis_field(first, second, quick=True)
+        return cv2.resize(field, size, interpolation=cv2.INTER_AREA) / 2
+
+    guesses = []
+    for first, second in greys:
+        back = halfway(second, first)
+        guesses.append(np.dstack([back, -back if causal else halfway(first, second)]))
+    return torch.from_numpy(np.stack(guesses)).to(luma0.device).permute(0, 3, 1, 2).contiguous()
 
 
 class Refinement(nn.Module):
     """Warps both keyframes to the middle, and corrects the flow from how they differ."""
 
-    def __init__(self, channels: int, depth: int, stride: int) -> None:
+    def __init__(self, channels: int, depth: int, widest: int = 0) -> None:
+        """With `widest` channels, it also looks further around, at half its resolution."""
         super().__init__()
-        self.stride = stride
         self.cues = conv(CUE_CHANNELS + 4, channels)
+        self.wide = Detour(channels, widest, depth) if widest else nn.Identity()
         self.body = Residuals(channels, depth)
-        self.flow = head(channels, 4)
+        self.flow = head(channels, 7)
 
     def forward(self, x: Tensor, flow: Tensor, lumas: Tensor) -> tuple[Tensor, Tensor]:
-        """`lumas` (B, 2, 2h, 2w) is at twice the resolution of the features `x`."""
+        """`lumas` (B, 2, H/2, W/2) is at twice the resolution of the features `x`."""
         batch, _, height, width = lumas.shape
-        by = doubled(flow.detach(), lumas).reshape(2 * batch, 2, height, width) * (2 / self.stride)
+        by = doubled(flow.detach(), lumas).reshape(2 * batch, 2, height, width) / 2
         moved = sample(lumas.reshape(2 * batch, 1, height, width), by).view_as(lumas)
-        cues = torch.cat([match_cues(moved[:, :1], moved[:, 1:]), flow * 0.125], 1)
-        x = self.body(self.cues(as_input(cues, self.cues), x, relu=True))
-        return x, flow + self.flow(x).float() * (self.stride / 4)
+        cues = match_cues(moved[:, :1], moved[:, 1:])
+        seen = torch.cat([cues, flow.detach().asinh() * 0.5], 1)
+        x = self.body(self.wide(self.cues(as_input(seen, self.cues), x, relu=True)))
+        nudge, stride, straighten, stop = self.flow(x).float().split([4, 1, 1, 1], 1)
+        # Besides a free nudge, it can take the step, make both flows agree, or call it still.
+        step, bend = cues[:, :2] * (0.25 + stride), (flow[:, :2] + flow[:, 2:]) * straighten
+        return x, flow * (1 - stop) + nudge - torch.cat([bend + step, bend - step], 1)
 
 
 class MotionNet(nn.Module):
-    """A U-Net over both keyframes and their voxel grid, refining the flow from coarse to fine."""
+    """Refines a first guess of the flow, from both keyframes and their voxel grid."""
 
     def __init__(self, widths: tuple[int, int, int], depth: int, rounds: int) -> None:
         super().__init__()
         half, quarter, eighth = widths
         self.stem = folded_conv(6 + VOXEL_BINS, half)
         self.to_quarter = conv(half, quarter, stride=2)
-        self.to_eighth = conv(quarter, eighth, stride=2)
-        self.to_sixteenth = conv(eighth, eighth, stride=2)
-        self.widest = Residuals(eighth, 2 * depth)
-        self.up_eighth = Rise(eighth, eighth)
-        self.guess = head(eighth, 4)
-        self.coarse = Refinement(eighth, depth, 8)
-        self.up_quarter = Rise(eighth, quarter)
-        self.rounds = nn.ModuleList(Refinement(quarter, depth, 4) for _ in range(rounds))
+        self.rounds = nn.ModuleList(
+            Refinement(quarter, depth, 0 if number else eighth) for number in range(rounds)
+        )
 
-    def forward(self, described: Tensor, lumas: Tensor, rounds: int) -> Motion:
-        """`described` is from `describe_pair`, and `lumas` (B, 2, H, W) the two keyframes'."""
+    def forward(self, described: Tensor, lumas: Tensor, guess: Tensor, rounds: int) -> Motion:
+        """`described` is from `describe_pair`, `guess` from `search_flow`."""
         x2 = self.stem(as_input(described, self.stem), relu=True)
-        x4 = self.to_quarter(x2, relu=True)
-        x8 = self.to_eighth(x4, relu=True)
-        x8 = self.up_eighth(self.widest(self.to_sixteenth(x8, relu=True)), x8)
-        lumas2 = functional.avg_pool2d(lumas, 2)
-        odd = (0, x4.shape[-1] % 2, 0, x4.shape[-2] % 2)
-        lumas4 = functional.pad(functional.avg_pool2d(lumas2, 2), odd, mode="replicate")
-        guess = self.guess(x8).float() * 4
-        x8, flow = self.coarse(x8, guess, lumas4)
-        flows = [guess, flow]
-        x4, flow = self.up_quarter(x8, x4), doubled(flow, x4)
+        x4, flows = self.to_quarter(x2, relu=True), [guess]
+        lumas = functional.avg_pool2d(lumas, 2)
         for refinement in self.rounds[:rounds]:
-            x4, flow = refinement(x4, flow, lumas2)
+            x4, flow = refinement(x4, flows[-1], lumas)
             flows.append(flow)
         return Motion(x2, x4, flows)
 

@@ -23,13 +23,20 @@ from evsr_ros.models.network import (
     Width,
 )
 from evsr_ros.models.realtime import pixels
-from evsr_ros.models.realtime.motion import VOXEL_BINS, Motion, MotionNet, describe_pair
+from evsr_ros.models.realtime.motion import (
+    VOXEL_BINS,
+    Motion,
+    MotionNet,
+    describe_pair,
+    search_flow,
+)
 from evsr_ros.models.realtime.renderer import Context, Instant, Renderer, RendererOptions
 from evsr_ros.models.upscaler import Upscaler, enlarge, resize
 
 WINDOWS = {False: (-0.125, 0.125), True: (-0.125, -0.5)}
 """By causality: how far, in intervals, the two windows of events reach from the instant."""
 _FLOW_WEIGHT = 0.002
+_EARLIER = "earlier_"
 
 
 class RealtimeOptions(Options):
@@ -58,22 +65,22 @@ class RealtimeNet(Network):
         self.interpolate = Renderer(options.interpolate, options.motion_widths[:2], causal=False)
         self.predict = Renderer(options.predict, options.motion_widths[:2], causal=True)
 
-    def find_motion(
-        self, renderer: Renderer, ycc0: Tensor, ycc1: Tensor, tally: Tensor, contrast: Tensor
-    ) -> Motion:
-        """`tally` (B, 8, H, W) holds the interval's ON and OFF counts and its voxel grid."""
-        described = describe_pair(ycc0, ycc1, tally[:, :2], tally[:, 2:], contrast)
+    def find_motion(self, renderer: Renderer, rows: Examples) -> Motion:
+        """`rows` holds an interval's `ycc0`, `ycc1`, `contrast`, `guess` from `search_flow`, and
+        (B, 8, H, W) `tally`: its ON and OFF counts and its voxel grid."""
+        ycc0, ycc1, tally = rows["ycc0"], rows["ycc1"], rows["tally"]
+        described = describe_pair(ycc0, ycc1, tally[:, :2], tally[:, 2:], rows["contrast"])
         lumas = torch.cat([ycc0[:, :1], ycc1[:, :1]], 1)
-        return self.motion(described, lumas, renderer.options.motion_rounds)
+        return self.motion(described, lumas, rows["guess"], renderer.options.motion_rounds)
 
     def find_detail(self, y: Tensor, size: tuple[int, int]) -> Tensor:
         """(B, 1, *size): what plain enlargement of a keyframe's luma misses."""
         return self.upscaler.detail(y, self.upscaler.features(y), size)
 
     def prepare(self, pair: Pair, size: tuple[int, int]) -> tuple[Pair, Examples, Context, Tensor]:
-        rows = _pair_rows(pair, "")
+        rows = _pair_rows(pair, causal=False)
         ycc0, ycc1 = rows["ycc0"], rows["ycc1"]
-        motion = self.find_motion(self.interpolate, ycc0, ycc1, rows["tally"], pair.contrast)
+        motion = self.find_motion(self.interpolate, rows)
         details = self.find_detail(torch.cat([ycc0, ycc1])[:, :1], size)
         return pair, rows, self.interpolate.context(motion), details
 
@@ -94,7 +101,7 @@ class RealtimeNet(Network):
         pair, shape = clips.pair, clips.pair.image0.shape
         if shape[-1] % 8:
             raise SettingsError(f"this network trains on crops that 8 divides, not {shape[-1]}")
-        rows = _pair_rows(pair, "") | _pair_rows(clips.earlier, "earlier_")
+        rows = _pair_rows(pair, causal=False) | _pair_rows(clips.earlier, causal=True)
         for name, causal in (("seen", False), ("seen_causal", True)):
             windows = [_seen(pair.events, time, shape, causal) for time in clips.times.unbind(1)]
             rows[name] = torch.stack(windows, 1)
@@ -110,7 +117,7 @@ class RealtimeNet(Network):
 
     def loss(self, examples: Examples, objective: str) -> Tensor:
         """Every objective trains both modes and the upscaler together."""
-        ycc0, ycc1, earlier = examples["ycc0"], examples["ycc1"], examples["earlier_ycc0"]
+        ycc0, ycc1 = examples["ycc0"], examples["ycc1"]
         truth = examples["keyframe"].float()
         size = truth.shape[-2], truth.shape[-1]
         loss, details = truth.new_zeros(()), [torch.zeros_like(truth)] * 2
@@ -120,14 +127,12 @@ class RealtimeNet(Network):
             loss = loss + _rms(enlarge(ycc0[:, :1], size) + detail - truth)
             with torch.no_grad():
                 details = [detail.detach(), self.find_detail(ycc1[:, :1], size)]
-        motion = self.find_motion(
-            self.interpolate, ycc0, ycc1, examples["tally"], examples["contrast"]
-        )
-        for flow in motion.flows:
-            loss = loss + _flow_loss(flow, examples["midway"][:, :4]) / 2
+        motion = self.find_motion(self.interpolate, examples)
+        for flow in motion.flows[1:]:
+            loss = loss + _flow_loss(flow, examples["midway"][:, :4])
         loss = loss + _instant_loss(self.interpolate, motion, examples, details)
-        past = earlier, examples["earlier_ycc1"], examples["earlier_tally"]
-        motion = self.find_motion(self.predict, *past, examples["earlier_contrast"])
+        past = {k.removeprefix(_EARLIER): v for k, v in examples.items() if k.startswith(_EARLIER)}
+        motion = self.find_motion(self.predict, past)
         return loss + 0.7 * _instant_loss(self.predict, motion, examples, details[:1])
 
 
@@ -142,18 +147,21 @@ def _enlarging_loss(
     return 0.3 * _rms(enlarged - resize(truth, twice)), upscaler.detail(y, features, size)
 
 
-def _pair_rows(pair: Pair, prefix: str) -> Examples:
+def _pair_rows(pair: Pair, causal: bool) -> Examples:
     batch, _, height, width = pair.image0.shape
     events = pair.events
     tally = pair.image0.new_zeros(2 + VOXEL_BINS, batch * height * width)
     pixels.count(tally[:2], events.index, events.weight)
     pixels.spread(tally[2:], events.time, events.index, events.weight, 0, 1 / (VOXEL_BINS - 1))
-    return {
-        prefix + "ycc0": to_ycc(pair.image0),
-        prefix + "ycc1": to_ycc(pair.image1),
-        prefix + "tally": tally.view(-1, batch, height, width).transpose(0, 1),
-        prefix + "contrast": pair.contrast,
+    ycc0, ycc1 = to_ycc(pair.image0), to_ycc(pair.image1)
+    rows = {
+        "ycc0": ycc0,
+        "ycc1": ycc1,
+        "tally": tally.view(-1, batch, height, width).transpose(0, 1),
+        "contrast": pair.contrast,
+        "guess": search_flow(ycc0[:, :1], ycc1[:, :1], causal),
     }
+    return {_EARLIER * causal + name: column for name, column in rows.items()}
 
 
 def _seen(events: EventBatch, time: Tensor, shape: torch.Size, causal: bool) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from evsr_ros.models.layers import Residuals, Rise, as_input, conv, head
+from evsr_ros.models.layers import Detour, Residuals, Rise, as_input, conv, head, rectify
 from evsr_ros.models.network import Depth, Options, Width
 from evsr_ros.models.realtime import pixels
 from evsr_ros.models.realtime.motion import CUE_CHANNELS, Motion, doubled, folded_conv, match_cues
@@ -29,7 +29,7 @@ class RendererOptions(Options):
     eighth_depth: Depth = 2
     context_depth: Depth = 2
     """Convolutions at half size that run once per interval."""
-    motion_rounds: Depth = 3
+    motion_rounds: Depth = 2
     """How many of the motion network's refinements this mode runs."""
     rewarps: Depth = 0
     """Further corrections of the flow at each instant, from how the warped keyframes fit."""
@@ -102,10 +102,8 @@ class Renderer(nn.Module):
 
         self.stem = folded_conv(pixels.DESCRIPTION_CHANNELS, half)
         self.to_quarter = conv(half, quarter, stride=2)
-        if options.eighth_depth:
-            self.to_eighth = conv(quarter, quarter, stride=2)
-            self.eighth = Residuals(quarter, options.eighth_depth)
-            self.up_quarter = Rise(quarter, quarter)
+        wide = options.eighth_depth
+        self.eighth = Detour(quarter, quarter, wide) if wide else nn.Identity()
         self.quarter = Residuals(quarter, options.quarter_depth)
         self.motion = head(quarter, 2 * sources + 2, 1)
         self.rewarps = nn.ModuleList(
@@ -119,7 +117,7 @@ class Renderer(nn.Module):
 
     def context(self, motion: Motion) -> Context:
         """In `predict`, `motion` is that of the interval before."""
-        x2 = self.context_body(self.context_rise(motion.coarse, motion.fine).relu_())
+        x2 = self.context_body(rectify(self.context_rise(motion.coarse, motion.fine)))
         start2, end2 = (layer(x2) for layer in self.context_half)
         start4, end4 = (layer(motion.coarse) for layer in self.context_quarter)
         first, second = (self.context_taylor(motion.coarse).float() * _PIXELS_PER_UNIT).chunk(2, 1)
@@ -146,9 +144,7 @@ class Renderer(nn.Module):
         description = as_input(description, self.stem)
         x2 = self.stem(description, torch.lerp(*context.half, phase), relu=True)
         x4 = self.to_quarter(x2, torch.lerp(*context.quarter, phase), relu=True)
-        if self.options.eighth_depth:
-            x4 = self.up_quarter(self.eighth(self.to_eighth(x4, relu=True)), x4)
-        x4 = self.quarter(x4)
+        x4 = self.quarter(self.eighth(x4))
 
         away = time if self.causal else torch.cat([time, time, 1 - time, 1 - time], 1)
         learned = self.motion(x4).float() * _PIXELS_PER_UNIT

@@ -12,7 +12,8 @@ from torch import Tensor
 from evsr_ros.models.brightness import to_ycc
 from evsr_ros.models.devices import Replayed
 from evsr_ros.models.interface import Contrast
-from evsr_ros.models.realtime.motion import VOXEL_BINS
+from evsr_ros.models.network import Examples
+from evsr_ros.models.realtime.motion import VOXEL_BINS, search_flow
 from evsr_ros.models.realtime.network import RealtimeNet
 from evsr_ros.models.realtime.renderer import Context
 from evsr_ros.models.realtime.tally import TallyStream
@@ -43,7 +44,9 @@ class RealtimeStream(TallyStream):
         events = self.events.between(self.start_ns, self.end_ns)
         step_ns = self.period_ns / (VOXEL_BINS - 1)
         self.steps.spread(tally[0, 2:].flatten(1), *events, self.start_ns, step_ns)
-        self._context, details = self._interval_step(before, ycc, tally, self.thresholds)
+        guess = search_flow(before[:, :1], ycc[:, :1], self.layout.causal)
+        rows = {"ycc0": before, "ycc1": ycc, "tally": tally, "guess": guess}
+        self._context, details = self._interval_step(rows | {"contrast": self.thresholds})
         kept = len(self.keyframes)
         self._sources = ([*self._sources, self.steps.source(ycc)] * 2)[-kept:]
         self._details = ([*self._details, *(detail.clone() for detail in details)] * 2)[-kept:]
@@ -69,11 +72,9 @@ class RealtimeStream(TallyStream):
         assert image is not None
         return image, velocity, error
 
-    def _interval(
-        self, before: Tensor, ycc: Tensor, tally: Tensor, thresholds: Tensor
-    ) -> tuple[Context, list[Tensor]]:
-        motion = self._network.find_motion(self._renderer, before, ycc, tally, thresholds)
-        y = self.cropped_luma(ycc)
+    def _interval(self, rows: Examples) -> tuple[Context, list[Tensor]]:
+        motion = self._network.find_motion(self._renderer, rows)
+        y = self.cropped_luma(rows["ycc1"])
         details = [self._network.find_detail(y, self.layout.size)] if self._enlarges else []
         return self._renderer.context(motion), details
 

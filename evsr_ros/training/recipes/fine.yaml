@@ -7,9 +7,9 @@ options:
   upscaler_width: 64
   upscaler_blocks: 6
   interpolate: {half: 64, quarter: 96, half_depth: 5, quarter_depth: 2, eighth_depth: 4,
-                context_depth: 2, motion_rounds: 3, rewarps: 2, polish_blocks: 2}
+                context_depth: 2, motion_rounds: 2, rewarps: 2, polish_blocks: 2}
   predict: {half: 48, quarter: 64, half_depth: 4, quarter_depth: 2, eighth_depth: 2,
             context_depth: 1, motion_rounds: 1, rewarps: 1}
 stages:
-  - {steps: 20000, batch: 32, crop: 64, instants: 2, optimizer: muon, learning_rate: 3.0e-3,
-     weight_decay: 0.02, warmup: 100, betas: [0.9, 0.99], pool: 64, reuse: 4, cuda_graph: true}
+  - {steps: 20000, batch: 32, crop: 64, instants: 2, optimizer: muon, learning_rate: 1.2e-3,
+     weight_decay: 0.1, warmup: 100, betas: [0.9, 0.99], pool: 64, reuse: 4, cuda_graph: true}
