@@ -18,7 +18,11 @@ _LEAST_SHARE = 0.02
 _WIDEST_FOOTPRINT = 32.0
 """Sensor pixels across one frame pixel. It bounds the work near a homography's horizon."""
 
-_Table = tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float32]]
+_Table = tuple[NDArray[np.uint32], NDArray[np.int32]]
+"""Where each sensor pixel's entries start, and the entries: a frame pixel and a float32 share.
+
+The two lie side by side because the table is far larger than the cache.
+"""
 
 
 class EventMap:
@@ -71,7 +75,8 @@ def _resampling(rig: Calibration) -> tuple[_Table | None, NDArray[np.bool_] | No
     seen = inside(sources, event_size).reshape(frame_size)
     if not seen.any():
         raise InputError("the calibration puts no event inside the frame")
-    table = _tabulate(sources.reshape(*frame_size, 2), seen, *event_size)
+    starts, targets, shares = _tabulate(sources.reshape(*frame_size, 2), seen, *event_size)
+    table = starts.astype(np.uint32), np.stack([targets, shares.view(np.int32)], 1)
     return table, None if seen.all() else seen
 
 
@@ -106,23 +111,23 @@ def _spread(
     y: NDArray[np.uint16],
     on: NDArray[np.uint8],
     width: int,
-    starts: NDArray[np.int64],
-    targets: NDArray[np.int32],
-    shares: NDArray[np.float32],
+    starts: NDArray[np.uint32],
+    entries: NDArray[np.int32],
 ) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float32]]:
-    count = 0
+    # Unsigned indices spare numba's test for negative ones.
+    bounds, count = np.empty((len(x), 2), np.uint32), 0
     for i in range(len(x)):
-        source = y[i] * width + x[i]
-        count += starts[source + 1] - starts[source]
+        source = np.uint32(y[i] * width + x[i])
+        bounds[i, 0], bounds[i, 1] = starts[source], starts[source + np.uint32(1)]
+        count += bounds[i, 1] - bounds[i, 0]
     times = np.empty(count, np.int64)
     pixel, weight = np.empty(count, np.int32), np.empty(count, np.float32)
-    row = 0
+    shares, row, one = entries.view(np.float32), np.uint64(0), np.uint64(1)
     for i in range(len(x)):
-        source = y[i] * width + x[i]
-        sign = np.float32(1.0 if on[i] else -1.0)
-        for entry in range(starts[source], starts[source + 1]):
-            times[row], pixel[row], weight[row] = t_ns[i], targets[entry], sign * shares[entry]
-            row += 1
+        time, sign, entry = t_ns[i], np.float32(2 * np.int32(on[i]) - 1), np.uint64(bounds[i, 0])
+        while entry < bounds[i, 1]:
+            times[row], pixel[row], weight[row] = time, entries[entry, 0], sign * shares[entry, 1]
+            row, entry = row + one, entry + one
     return times, pixel, weight
 
 
@@ -148,7 +153,7 @@ def _overlaps(
 @njit(cache=True, nogil=True)
 def _tabulate(
     sources: NDArray[np.float64], seen: NDArray[np.bool_], height: int, width: int
-) -> _Table:
+) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float32]]:
     """The resampling matrix in compressed rows, one row for each sensor pixel."""
     across, down = np.empty(int(_WIDEST_FOOTPRINT) + 2), np.empty(int(_WIDEST_FOOTPRINT) + 2)
     starts = np.zeros(height * width + 1, np.int64)

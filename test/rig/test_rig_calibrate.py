@@ -72,7 +72,7 @@ def test_the_command_calibrates_an_evt3_rig_with_lenses_and_the_pipeline_gains(t
     homography = random_rig(7, (90, 120), (96, 128), mirror=True, degrees=6).homography
     cameras = {"event_camera": lens((90, 120), -0.3), "frame_camera": lens((96, 128), -0.1)}
     rig, driver = Calibration(homography=homography, **cameras), Driver(jitter_ns=MS // 2)
-    take, options = film(rig, 16, 7), ["--max-offset-ms", 80]
+    take, options = film(rig, 16, 7, speed=3), ["--max-offset-ms", 80]
     keyframes, packets = restamped(take.keyframes, 60 * MS), driver.packets(take)
     bag, output = record(tmp_path / "bag", keyframes, packets), tmp_path / "new" / "rig.yaml"
     for name, camera in cameras.items():

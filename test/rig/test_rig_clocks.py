@@ -31,8 +31,8 @@ RIG = Calibration.scaled((72, 96), (72, 96))
 
 
 def scene():
-    """Its second spans a wrap of `Driver`'s evt3 counter."""
-    return film(RIG, 25)
+    """Fast, so that events matter. Its second spans a wrap of `Driver`'s evt3 counter."""
+    return film(RIG, 25, speed=3)
 
 
 def still(seconds, period_ns=PERIOD_NS):
@@ -85,9 +85,9 @@ def test_each_clock_is_within_0_3_db_of_shared(mode, clock, driver, late_ms, los
     assert score > shared_score(mode, lost_frames) - 0.3
 
 
-def test_a_few_milliseconds_would_cost_more_than_that():
+def test_a_few_milliseconds_or_no_events_would_cost_more_than_that():
     score = psnr(scene(), restamped(scene().keyframes, -3 * MS), SHARED.packets(scene(), "libcaer"))
-    assert score < shared_score("interpolate", ()) - 0.3
+    assert max(score, psnr(scene(), scene().keyframes, [])) < shared_score("interpolate", ()) - 0.3
 
 
 @pytest.mark.parametrize("clock", ["estimated", "trigger"])

@@ -71,6 +71,7 @@ def film(
     frames: int,
     seed: int = 0,
     sensor: SensorModel = SensorModel(),  # noqa: B008
+    speed: float = 1.0,
 ) -> Take:
     """The showcase scene, which fills the frame, through both cameras."""
     frame_size, event_size = rig.frame_camera.size, rig.event_camera.size
@@ -83,7 +84,7 @@ def film(
     places = places.astype(np.float32).reshape(*doubled, 2)
 
     def view(stamp_ns: int) -> np.ndarray:
-        return scene.image((stamp_ns - START_NS) * 1e-9)
+        return scene.image((stamp_ns - START_NS) * 1e-9 * speed)
 
     @cache
     def picture(stamp_ns: int) -> np.ndarray:
