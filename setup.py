@@ -37,7 +37,7 @@ setup(
     zip_safe=False,
     install_requires=[
         "aedat>=2.3",
-        "av>=14",
+        "av>=17",
         "jinja2>=3.0",
         "llvmlite>=0.43",
         "lz4>=4",
