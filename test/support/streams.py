@@ -63,12 +63,7 @@ def assert_same(frames, expected) -> None:
 
 def error(frame: Frame) -> float:
     """The root mean square distance from the true picture, in grey levels."""
-    return float(np.sqrt(np.square(frame.image - 255 * _truth(frame.stamp_ns)).mean()))
-
-
-@cache
-def _truth(stamp_ns: int) -> np.ndarray:
-    return take().picture(stamp_ns)
+    return float(np.sqrt(np.square(frame.image - 255 * take().picture(frame.stamp_ns)).mean()))
 
 
 def shifted(item, by_ns: int):
