@@ -70,15 +70,13 @@ def count(planes: Floats, index: Indices, weight: Floats) -> None:
 def spread(
     planes: Floats, time: NDArray[np.int64], index: Indices, weight: Floats, start: int, step: f32
 ) -> None:
+    """The events are in time order, so each plane has a run of its own."""
     rate = _1 / step
-    for i in range(len(index)):
-        position = f32(time[i] - start) * rate
-        low = np.floor(position)
-        upper = weight[i] * (position - low)
-        if 0 <= low < len(planes):
-            planes[u32(low), u32(index[i])] += weight[i] - upper
-        if 0 <= low + 1 < len(planes):
-            planes[u32(low + 1), u32(index[i])] += upper
+    for number in range(len(planes)):
+        plane, centre = planes[number], start + round(number * np.float64(step))
+        first, stop = np.searchsorted(time, np.array([centre - int(step), centre + int(step) + 1]))
+        for i in range(u32(first), u32(stop)):
+            plane[u32(index[i])] += weight[i] * (_1 - abs(f32(time[i] - centre)) * rate)
 
 
 @_parallel

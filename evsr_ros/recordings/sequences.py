@@ -1,7 +1,7 @@
 """Finds and reads plain footage: videos and folders of numbered frames.
 
-It knows the GoPro, Adobe240, Vimeo90K and Middlebury layouts. It needs only NumPy and OpenCV, so
-that training can use it on a machine without the recording libraries.
+It knows the GoPro, Adobe240, Vimeo90K and Middlebury layouts. PyAV is imported only for videos, so
+that numbered frames train on a machine without the recording libraries.
 """
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
+from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -48,16 +48,14 @@ class FrameSequence:
         if self.files:
             return None
         with _open_video(self.path) as video:
-            rate_hz = video.get(cv2.CAP_PROP_FPS)
-        return rate_hz if rate_hz > 0 else None
+            return float(video.average_rate or 0) or None
 
     def count(self) -> int:
         """The number of frames. For a video it is the container's, which may be a few out."""
         if self.files:
             return len(self.files)
         with _open_video(self.path) as video:
-            stated = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
-            return stated if stated > 0 else next(n for n in count() if not video.grab())
+            return video.frames or sum(packet.size > 0 for packet in video.container.demux(video))
 
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[NDArray[np.uint8]]:
         """Frames `start` to `stop`, one at a time, as (height, width, 1 or 3) grey or RGB."""
@@ -65,12 +63,10 @@ class FrameSequence:
             yield from map(read_picture, self.files[start:stop])
             return
         with _open_video(self.path) as video:
-            # OpenCV's seeking can land on the wrong frame, so decode from the beginning.
-            for index in count() if stop is None else range(stop):
-                if not video.grab():
-                    return
-                if index >= start:
-                    yield _rgb(video.retrieve()[1])
+            # Seeking can land on the wrong frame, so decode from the beginning.
+            for frame in islice(video.container.decode(video), start, stop):
+                upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                yield np.ascontiguousarray(upright, np.uint8)
 
 
 def find_sequences(root: Path | str, split: Split | None = None) -> list[FrameSequence]:
@@ -170,12 +166,14 @@ def _rgb(image: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _open_video(path: Path) -> Iterator[cv2.VideoCapture]:
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # The error below says it in one line.
-    video = cv2.VideoCapture(str(path.absolute()))
+def _open_video(path: Path) -> Iterator[Any]:
+    """Its first video stream. OpenCV 4 would decode BT.709 colours as BT.601."""
+    import av
+
     try:
-        if not video.isOpened():
-            raise InputError(f"{path} is not a readable video")
-        yield video
-    finally:
-        video.release()
+        with av.open(str(path.absolute())) as container:
+            if not container.streams.video:
+                raise InputError(f"{path} is not a readable video: it has no pictures")
+            yield container.streams.video[0]
+    except av.FFmpegError as error:
+        raise InputError(f"{path} is not a readable video: {error.strerror}") from error

@@ -25,7 +25,7 @@ def draws(seed):
 def test_scatters(seed, events, bins):
     rand = draws(seed)
     index, weight = (rand(events) * 50).int(), rand(events) * 2 - 1
-    time = (rand(events) * 1e7).long() + 10**18
+    time = (rand(events) * 1e7).long().sort().values + 10**18
     results = []
     for steps in (pixels, pixels_cpu):
         planes = torch.ones(2 + bins, 50)
