@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Annotated
 
 import numpy as np
@@ -16,14 +17,14 @@ from numpy.typing import NDArray
 
 from evsr_ros.cli.console import progress, say
 from evsr_ros.errors import EvsrError, InputError
-from evsr_ros.evaluation.tracking import Sighting, find_target
+from evsr_ros.evaluation.tracking import RED, TOLERANCE, Sighting, find_target
 from evsr_ros.events.types import Events
 from evsr_ros.frames.images import to_uint8
 from evsr_ros.frames.types import Frame, Keyframe
 from evsr_ros.pipeline.core import Pipeline
 from evsr_ros.pipeline.live import LivePipeline
 from evsr_ros.pipeline.settings import Settings, make_settings
-from evsr_ros.training.showcase import Showcase, record
+from evsr_ros.training.showcase import DISC_COLOUR, Showcase, record
 
 WIDTH, HEIGHT = 320, 180
 FRAME_RATE_HZ = 25
@@ -35,6 +36,27 @@ SETTLING_S = 0.2
 Timed = tuple[float, Keyframe | Events]
 """An input, after the scene time at which the camera hands it over."""
 Path = Callable[[float], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A disc, and what the tracker looks for."""
+
+    paint: tuple[float, float, float]
+    colour: tuple[int, ...]
+    tolerance: int
+
+    def find(
+        self, image: NDArray[np.uint8], flow: NDArray[np.float32] | None = None
+    ) -> Sighting | None:
+        return find_target(image, flow, self.colour, self.tolerance)
+
+
+# Events carry brightness and no colour, so the two cases differ.
+TARGETS = {
+    "Black, by brightness": Target((0.03, 0.03, 0.03), (0,), 25),
+    "Red, by colour": Target(DISC_COLOUR, RED, TOLERANCE),
+}
 
 
 @dataclass(frozen=True)
@@ -60,11 +82,16 @@ class Errors:
     """The same, carried forward by its age at its velocity."""
 
 
-def camera_output(seed: int, duration_s: float) -> list[Timed]:
+def camera_output(target: Target, seed: int, duration_s: float) -> list[Timed]:
     """A scene's keyframes and events. An empty packet goes with the one before it."""
     timed, now_ns = [], START_NS
     for item in record(
-        WIDTH, HEIGHT, duration_s=duration_s, frame_rate_hz=FRAME_RATE_HZ, seed=seed
+        WIDTH,
+        HEIGHT,
+        duration_s=duration_s,
+        frame_rate_hz=FRAME_RATE_HZ,
+        seed=seed,
+        disc=target.paint,
     ):
         if isinstance(item, Keyframe):
             now_ns = item.stamp_ns
@@ -74,13 +101,13 @@ def camera_output(seed: int, duration_s: float) -> list[Timed]:
     return timed
 
 
-def from_keyframes(inputs: Iterable[Timed]) -> list[Receipt]:
+def from_keyframes(inputs: Iterable[Timed], target: Target) -> list[Receipt]:
     """With no evsr: each keyframe at once, and a velocity from the last two."""
     receipts: list[Receipt] = []
     for now_s, item in inputs:
         if not isinstance(item, Keyframe):
             continue
-        sighting = find_target(to_uint8(item.image))
+        sighting = target.find(to_uint8(item.image))
         if sighting and receipts and (last := receipts[-1].sighting):
             velocity = (sighting.position_px - last.position_px) / (now_s - receipts[-1].shown_s)
             sighting = replace(sighting, velocity_px_s=velocity)
@@ -88,7 +115,9 @@ def from_keyframes(inputs: Iterable[Timed]) -> list[Receipt]:
     return receipts
 
 
-def from_pipeline(inputs: Iterable[Timed], settings: Settings, delay_s: float) -> list[Receipt]:
+def from_pipeline(
+    inputs: Iterable[Timed], target: Target, settings: Settings, delay_s: float
+) -> list[Receipt]:
     """On a modelled clock: a frame arrives `delay_s` after the input that released it."""
     pipeline = Pipeline(settings, live=True)
     pipeline.with_flow = True
@@ -99,17 +128,19 @@ def from_pipeline(inputs: Iterable[Timed], settings: Settings, delay_s: float) -
         pipeline.push(item)
         for frame in pipeline.frames():
             sent_s = max(now_s, _shown_s(frame) + least_age_s)
-            receipts.append(_receive(frame, sent_s + delay_s))
+            receipts.append(_receive(frame, target, sent_s + delay_s))
     return receipts
 
 
-def from_live_pipeline(inputs: Iterable[Timed], settings: Settings) -> list[Receipt]:
+def from_live_pipeline(
+    inputs: Iterable[Timed], target: Target, settings: Settings
+) -> list[Receipt]:
     """In real time, through the node's own worker, pacing and dropping."""
     receipts: list[Receipt] = []
     failures: list[BaseException] = []
     pipeline = LivePipeline(
         settings,
-        lambda frame: receipts.append(_receive(frame, time.monotonic() - start_s)),
+        lambda frame: receipts.append(_receive(frame, target, time.monotonic() - start_s)),
         failures.append,
     )
     pipeline.with_flow = True
@@ -125,12 +156,12 @@ def from_live_pipeline(inputs: Iterable[Timed], settings: Settings) -> list[Rece
     return receipts
 
 
-def score(receipts: Sequence[Receipt], target: Path, start_s: float, end_s: float) -> Errors:
+def score(receipts: Sequence[Receipt], path: Path, start_s: float, end_s: float) -> Errors:
     """Compare what the planner knows, from `start_s` to `end_s`, with where the target is."""
     seen = [(receipt, receipt.sighting) for receipt in receipts if receipt.sighting]
     if not seen:
         raise InputError("the target was found in none of the frames")
-    scored = [receipt for receipt in receipts if start_s <= receipt.received_s <= end_s]
+    scored = [receipt for receipt in receipts if start_s <= receipt.received_s < end_s]
     received_s = [receipt.received_s for receipt, _ in seen]
 
     def errors(moments_s: Iterable[float], extrapolate: bool) -> NDArray[np.float64]:
@@ -138,7 +169,7 @@ def score(receipts: Sequence[Receipt], target: Path, start_s: float, end_s: floa
         for now_s in moments_s:
             receipt, sighting = seen[max(int(np.searchsorted(received_s, now_s, "right")) - 1, 0)]
             belief = sighting.after(now_s - receipt.shown_s if extrapolate else 0)
-            misses.append(np.linalg.norm(belief - target(now_s)))
+            misses.append(np.linalg.norm(belief - path(now_s)))
         return np.array(misses)
 
     # Half a tick off, so that rounding never decides whether a tick is before a receipt.
@@ -153,40 +184,43 @@ def score(receipts: Sequence[Receipt], target: Path, start_s: float, end_s: floa
 
 
 def measure(
-    settings: Settings, seed: int, duration_s: float, delay_s: float | None
+    target: Target, settings: Settings, seed: int, duration_s: float, delay_s: float | None
 ) -> dict[str, Errors]:
     """Each source's errors on one scene. With no `delay_s`, the pipeline runs in real time."""
     end_s = SETTLING_S + duration_s
-    inputs = camera_output(seed, end_s)
-    receipts = {"keyframes": from_keyframes(inputs)}
+    inputs = camera_output(target, seed, end_s)
+    receipts = {"keyframes": from_keyframes(inputs, target)}
     for mode in ("interpolate", "predict"):
         in_mode = settings.changed(mode=mode)
         receipts[mode] = (
-            from_live_pipeline(inputs, in_mode)
+            from_live_pipeline(inputs, target, in_mode)
             if delay_s is None
-            else from_pipeline(inputs, in_mode, delay_s)
+            else from_pipeline(inputs, target, in_mode, delay_s)
         )
-    target = Showcase(WIDTH, HEIGHT, seed).target
-    return {source: score(got, target, SETTLING_S, end_s) for source, got in receipts.items()}
+    path = Showcase(WIDTH, HEIGHT, seed).target
+    return {source: score(got, path, SETTLING_S, end_s) for source, got in receipts.items()}
 
 
-def table(scenes: Sequence[dict[str, Errors]], duration_s: float) -> str:
-    """Markdown. Errors are the mean and, in brackets, the 95th percentile over all scenes."""
+def table(results: dict[str, list[dict[str, Errors]]], duration_s: float) -> str:
+    """Markdown of each target's scenes. Errors are the mean and, in brackets, the 95th centile."""
     lines = [
-        "| Source | Frames/s | Age, ms | Found | At receipt | At any moment | Extrapolated |",
-        "|---|---|---|---|---|---|---|",
+        "| Target | Source | Frames/s | Age, ms | Found "
+        "| At receipt | At any moment | Extrapolated |",
+        "|---|---|---|---|---|---|---|---|",
     ]
-    for source in scenes[0]:
-        columns = zip(*(vars(scene[source]).values() for scene in scenes), strict=True)
-        ages_s, found, *errors = map(np.concatenate, columns)
-        cells = [
-            source,
-            f"{len(found) / (len(scenes) * duration_s):.0f}",
-            f"{ages_s.mean() * 1e3:.0f}",
-            f"{found.mean():.0%}",
-            *(f"{misses.mean():.1f} ({np.percentile(misses, 95):.1f})" for misses in errors),
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
+    for name, scenes in results.items():
+        for source in scenes[0]:
+            columns = zip(*(vars(scene[source]).values() for scene in scenes), strict=True)
+            ages_s, found, *errors = map(np.concatenate, columns)
+            cells = [
+                name,
+                source,
+                f"{len(found) / (len(scenes) * duration_s):.0f}",
+                f"{ages_s.mean() * 1e3:.0f}",
+                f"{found.mean():.0%}",
+                *(f"{misses.mean():.1f} ({np.percentile(misses, 95):.1f})" for misses in errors),
+            ]
+            lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
@@ -194,8 +228,8 @@ def _shown_s(frame: Frame) -> float:
     return (frame.stamp_ns - START_NS) / 1e9
 
 
-def _receive(frame: Frame, received_s: float) -> Receipt:
-    sighting = find_target(frame.image, frame.flow)
+def _receive(frame: Frame, target: Target, received_s: float) -> Receipt:
+    sighting = target.find(frame.image, frame.flow)
     if sighting:
         scale = frame.image.shape[1] / WIDTH
         position_px = (sighting.position_px + 0.5) / scale - 0.5
@@ -206,8 +240,8 @@ def _receive(frame: Frame, received_s: float) -> Receipt:
 def main(
     model: Annotated[str, typer.Option(help="A model's name or a checkpoint's path.")] = "fast",
     factor: Annotated[int, typer.Option(help="Frames per keyframe interval.")] = 8,
-    scenes: Annotated[int, typer.Option(min=1, help="How many scenes.")] = 5,
-    duration_s: Annotated[float, typer.Option(min=0.1, max=30, help="Of each scene.")] = 2.0,
+    scenes: Annotated[int, typer.Option(min=1, help="How many scenes.")] = 4,
+    duration_s: Annotated[float, typer.Option(min=0.1, max=30, help="Of each scene.")] = 1.0,
     delay_ms: Annotated[
         float, typer.Option(min=0, max=100, help="Assumed for computing and delivering a frame.")
     ] = 5.0,
@@ -218,12 +252,11 @@ def main(
     """Track a fast, accelerating target from keyframes alone, `interpolate` and `predict`."""
     try:
         settings = make_settings(model=model, factor=factor)
-        results = []
-        with progress("Tracking", scenes) as advance:
-            for seed in range(scenes):
-                results.append(
-                    measure(settings, seed, duration_s, None if live else delay_ms / 1e3)
-                )
+        delay_s = None if live else delay_ms / 1e3
+        results: dict[str, list[dict[str, Errors]]] = {name: [] for name in TARGETS}
+        with progress("Tracking", len(TARGETS) * scenes) as advance:
+            for (name, target), seed in product(TARGETS.items(), range(scenes)):
+                results[name].append(measure(target, settings, seed, duration_s, delay_s))
                 advance()
     except EvsrError as error:
         say(f"evsr: {error}")

@@ -39,8 +39,11 @@ def find_target(
 ) -> Sighting | None:
     """The largest patch of an (H, W, 3) image within `tolerance` of `colour` in every channel.
 
-    Its velocity is the median of the (H, W, 2) `flow` over it, or zero without one.
+    A `colour` of one level is compared with the brightness. The patch's velocity is the median
+    of the (H, W, 2) `flow` over it, or zero without one.
     """
+    if len(colour) == 1:
+        image = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), np.uint8)
     centre = np.array(colour, np.float64)
     mask = cv2.inRange(image, centre - tolerance, centre + tolerance)
     left, top, width, height = cv2.boundingRect(mask)

@@ -30,8 +30,8 @@ class Tracker(Node):
         self._colour = list(self._fixed("colour", list(RED)))
         self._tolerance = self._fixed("tolerance", TOLERANCE)
         self._lead_s = self._fixed("lead_s", 0.0)
-        if len(self._colour) != 3 or not all(0 <= level <= 255 for level in self._colour):
-            raise SettingsError("colour should be [red, green, blue], each from 0 to 255")
+        if len(self._colour) not in (1, 3) or not all(0 <= level <= 255 for level in self._colour):
+            raise SettingsError("colour should be [red, green, blue] or [grey], each from 0 to 255")
         if not (0 <= self._tolerance <= 255 and 0 <= self._lead_s <= 1):
             raise SettingsError("tolerance should be from 0 to 255, and lead_s from 0 to 1")
         self._bridge = CvBridge()

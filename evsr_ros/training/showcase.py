@@ -6,7 +6,7 @@ No model is trained on it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -21,7 +21,7 @@ Picture = NDArray[np.float32]
 _ART = 1024
 """The side in pixels at which the backdrop is drawn. It spans the width of the view."""
 _WHEEL_RADIUS, _WHEEL_RAD_S = 0.09, 5.0
-_DISC_RADIUS, _DISC_COLOUR = 0.028, (1.0, 0.12, 0.1)
+_DISC_RADIUS, DISC_COLOUR = 0.028, (1.0, 0.12, 0.1)
 _STEPS_PER_S = 500
 _FINEST_WIDTH = 1280
 
@@ -32,8 +32,11 @@ class Showcase:
     Lengths inside are in view widths, so a seed gives the same scene at any size.
     """
 
-    def __init__(self, width: int, height: int, seed: int = 0) -> None:
+    def __init__(
+        self, width: int, height: int, seed: int = 0, disc: Sequence[float] = DISC_COLOUR
+    ) -> None:
         self.width, self.height = width, height
+        self._disc_colour = np.array(disc, np.float32)
         random = np.random.default_rng(seed)
         self._phases = random.uniform(0, 2 * math.pi, 8)
         # Small views are drawn larger and shrunk, so that they are sharp and do not alias.
@@ -60,7 +63,7 @@ class Showcase:
         view[box] += mask * (wheel - view[box])
 
         box, mask = self._round_patch(view, self._disc(t_s), _DISC_RADIUS)
-        view[box] += mask * (np.array(_DISC_COLOUR, np.float32) - view[box])
+        view[box] += mask * (self._disc_colour - view[box])
         small = cv2.resize(view, (self.width, self.height), interpolation=cv2.INTER_AREA)
         return np.asarray(small, np.float32).clip(0, 1)
 
@@ -164,9 +167,10 @@ def record(
     seed: int = 0,
     start_ns: int = 10**9,
     sensor: SensorModel | None = None,
+    disc: Sequence[float] = DISC_COLOUR,
 ) -> Iterator[Keyframe | Events]:
     """What a camera with 8-bit frames and events sees of the scene, whose time 0 is `start_ns`."""
-    scene, substeps = Showcase(width, height, seed), math.ceil(_STEPS_PER_S / frame_rate_hz)
+    scene, substeps = Showcase(width, height, seed, disc), math.ceil(_STEPS_PER_S / frame_rate_hz)
     steps = range(round(duration_s * frame_rate_hz * substeps) + 1)
     times_ns = (round(step * 1e6 / (frame_rate_hz * substeps)) * 1000 for step in steps)
     frames = (Keyframe(start_ns + t_ns, scene.image(t_ns * 1e-9)) for t_ns in times_ns)

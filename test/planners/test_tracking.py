@@ -31,6 +31,12 @@ def test_a_speck_or_another_colour_is_no_target():
     assert find_target(image, colour=(10, 10, 240), tolerance=20) is not None
 
 
+def test_one_level_is_matched_by_brightness_alone():
+    image = np.full((60, 80, 3), 200, np.uint8)
+    image[20:30, 40:45], image[20:30, 45:50] = (0, 0, 120), (40, 0, 0)
+    assert find_target(image, colour=(0,), tolerance=20).position_px.tolist() == [44.5, 24.5]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_it_finds_the_generated_scenes_disc(seed):
     scene = Showcase(160, 90, seed)
