@@ -44,7 +44,23 @@ _PROFILE = """<?xml version="1.0" encoding="UTF-8"?>
       <useBuiltinTransports>false</useBuiltinTransports>
     </rtps>
   </participant>
-</profiles>
+{endpoints}</profiles>
+"""
+# ROS has a subscription keep each slot of its queue at the largest size that it ever held, so a
+# burst of events would cost hundreds of megabytes for good. The rest is as ROS sets it.
+_OWN_ENDPOINTS = "RMW_FASTRTPS_USE_QOS_FROM_XML"
+_ENDPOINTS = """\
+  <data_reader profile_name="evsr_reader" is_default_profile="true">
+    <qos><data_sharing><kind>OFF</kind></data_sharing></qos>
+    <historyMemoryPolicy>DYNAMIC</historyMemoryPolicy>
+  </data_reader>
+  <data_writer profile_name="evsr_writer" is_default_profile="true">
+    <qos>
+      <publishMode><kind>SYNCHRONOUS</kind></publishMode>
+      <data_sharing><kind>OFF</kind></data_sharing>
+    </qos>
+    <historyMemoryPolicy>PREALLOCATED_WITH_REALLOC</historyMemoryPolicy>
+  </data_writer>
 """
 
 
@@ -69,13 +85,13 @@ def large_image_profile() -> Iterator[str]:
     # Beside the segments, because no other folder need be writable.
     with tempfile.NamedTemporaryFile("w", prefix=_PREFIX, suffix=".xml", dir=SHARED_MEMORY) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        file.write(profile_xml(size, release))
+        file.write(profile_xml(size, release, _ENDPOINTS))
         file.flush()
-        os.environ[variable] = file.name
+        os.environ.update({variable: file.name, _OWN_ENDPOINTS: "1"})
         try:
             yield f"Fast DDS with {size >> 20} MiB of shared memory"
         finally:
-            del os.environ[variable]
+            del os.environ[variable], os.environ[_OWN_ENDPOINTS]
 
 
 def reason_to_keep_out(middleware: str) -> str | None:
@@ -101,13 +117,13 @@ def segment_bytes(free_bytes: int) -> int:
     return min(LARGEST_SEGMENT_BYTES, free_bytes // 3 >> 20 << 20)
 
 
-def profile_xml(size_bytes: int, rclpy_release: int) -> str:
+def profile_xml(size_bytes: int, rclpy_release: int, endpoints: str = "") -> str:
     """Where ROS is confined to localhost it adds a UDP transport itself; ours could leak."""
     confined = (rclpy_release < _KILTED and os.environ.get("ROS_LOCALHOST_ONLY") == "1") or (
         rclpy_release > _HUMBLE and os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
     )
     udp = "" if confined else "<transport_id>evsr_udp</transport_id>"
-    return _PROFILE.format(segment_bytes=size_bytes, udp=udp)
+    return _PROFILE.format(segment_bytes=size_bytes, udp=udp, endpoints=endpoints)
 
 
 def remove_orphans(folder: Path) -> None:

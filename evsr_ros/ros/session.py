@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import platform
 import signal
 import sys
 import tempfile
@@ -16,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from evsr_ros.errors import SettingsError
 from evsr_ros.ros.dds import PROFILE_VARIABLES, large_image_profile
+from evsr_ros.ros.heap import reuse_large_allocations
 from evsr_ros.ros.require import require_ros
 
 if TYPE_CHECKING:
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
 
 interrupted = threading.Event()
 """Set by SIGINT or SIGTERM. Loops check it, as a library may swallow the KeyboardInterrupt."""
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
@@ -37,7 +34,7 @@ def ros_session(args: Sequence[str] | None = None, *, profile: bool = True) -> I
     import rclpy
     from rclpy.signals import SignalHandlerOptions
 
-    _reuse_large_allocations()
+    reuse_large_allocations()
     arguments = ["evsr", *(sys.argv[1:] if args is None else args), *_logging_arguments()]
     with large_image_profile() if profile else nullcontext("the defaults") as transport:
         try:
@@ -138,14 +135,3 @@ def _logging_arguments() -> list[str]:
     except (OSError, RuntimeError):
         return ["--ros-args", "--disable-external-lib-logs"]
     return []
-
-
-def _reuse_large_allocations() -> None:
-    """By default glibc returns each image's pages to the kernel, and faults them in again.
-
-    That costs several times as much as receiving the image.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)

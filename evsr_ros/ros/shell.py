@@ -14,6 +14,7 @@ from evsr_ros.errors import EvsrError, SettingsError
 from evsr_ros.pipeline.live import LivePipeline
 from evsr_ros.pipeline.settings import Settings
 from evsr_ros.ros.diagnostics import Diagnostics
+from evsr_ros.ros.heap import release_free_memory
 from evsr_ros.ros.inputs import Inputs
 from evsr_ros.ros.loop import Loop
 from evsr_ros.ros.outputs import Outputs
@@ -21,6 +22,7 @@ from evsr_ros.ros.parameters import follow_changes
 
 _GRAPH_PERIOD_S = 0.05
 _DIAGNOSTICS_PERIOD_S = 0.5
+_RELEASE_PERIOD_S = 5.0
 
 
 def serve(node: Node, settings: Settings, transport: str) -> None:
@@ -39,7 +41,9 @@ def serve(node: Node, settings: Settings, transport: str) -> None:
         loop.every(_GRAPH_PERIOD_S, inputs.follow_publishers)
         loop.every(_GRAPH_PERIOD_S, lambda: outputs.follow_subscribers(pipeline))
         loop.every(_DIAGNOSTICS_PERIOD_S, diagnostics.publish)
-        gc.freeze()  # Or each full collection walks torch's objects, and stalls every thread.
+        loop.every(_RELEASE_PERIOD_S, release_free_memory)
+        gc.collect()
+        gc.freeze()
         node.get_logger().info(
             f"ready: {settings.model} in {settings.mode} mode, on {inputs.image.name} and "
             f"{inputs.events.name}, over {transport}"

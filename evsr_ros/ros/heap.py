@@ -1,0 +1,31 @@
+"""Memory management for a process that passes images on for hours."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def reuse_large_allocations() -> None:
+    """By default glibc returns each image's pages to the kernel, and faults them in again.
+
+    That costs several times as much as receiving the image.
+    """
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def release_free_memory() -> None:
+    """Otherwise the process stays as large as the worst burst of events made it.
+
+    Python times its collections by the number of objects, so a few large arrays can wait for
+    hours. Call `gc.freeze` after start-up, or each collection walks torch and stalls every thread.
+    """
+    gc.collect()
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
