@@ -55,7 +55,7 @@ def calibrate(
     overlay, max_offset_ns, decoder = output.with_suffix(".png"), max_offset_ms * 10**6, Decoder()
     if output.resolve() in (path.resolve() for path in (event_lens, frame_lens) if path):
         raise OutputError(f"cannot write {output}: that would replace a lens file")
-    event_camera, frame_camera = (path and load_lens(path) for path in (event_lens, frame_lens))
+    lenses = [load_lens(path) if path else None for path in (event_lens, frame_lens)]
     with (
         open_recording(source, image_topic, event_topic) as recording,
         staged(output, lambda: [output, overlay], overwrite, source) as folder,
@@ -67,7 +67,7 @@ def calibrate(
         for problem in (*recording.problems, *decoder.counts.problems()):
             say(problem)
         with progress("Aligning", STAGES) as advance:
-            fit = find_rig(pairs, max_offset_ns, event_camera, frame_camera, advance)
+            fit = find_rig(pairs, max_offset_ns, lenses[0], lenses[1], advance)
         with writing(output):
             fit.rig.save(folder / output.name)
             draw_overlay(pairs, fit.rig, max_offset_ns, folder / overlay.name)

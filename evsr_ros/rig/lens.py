@@ -41,7 +41,7 @@ def as_array(matrix: tuple[float, ...]) -> NDArray[np.float64]:
     return np.array(matrix, np.float64).reshape(3, 3)
 
 
-def transform(homography: NDArray[np.float64], points: Points) -> Points:
+def transform(homography: NDArray[np.floating], points: Points) -> Points:
     """Apply a homography. Points that end up behind the camera become NaN."""
     mapped = points @ homography[:, :2].T + homography[:, 2]
     return mapped[:, :2] / np.where(mapped[:, 2:] > 1e-12, mapped[:, 2:], np.nan)
@@ -113,7 +113,7 @@ class Camera(BaseModel):
         fields = self.model_dump() | {"image_width": size[1], "image_height": size[0]}
         if self.camera_matrix:
             fields["camera_matrix"] = resizing(self.size, size) @ as_array(self.camera_matrix)
-        return Camera(**fields)
+        return Camera.model_validate(fields)
 
     def undistort(self, points: Points) -> Points:
         """Where a pinhole camera with the same matrix would see these pixels."""
@@ -121,7 +121,9 @@ class Camera(BaseModel):
             return points
         k, d = as_array(self.camera_matrix), np.array(self.distortion_coefficients)
         if self.distortion_model == "equidistant":
-            return cv2.fisheye.undistortPoints(points[None], k, d, P=k).reshape(-1, 2)
+            return np.asarray(cv2.fisheye.undistortPoints(points[None], k, d, P=k), float).reshape(
+                -1, 2
+            )
         # The default of five iterations is pixels off in the corners of a wide lens. OpenCV 5
         # merged the function that takes a limit into the plain one.
         undistort = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)

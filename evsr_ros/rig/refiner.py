@@ -71,7 +71,7 @@ class Refiner:
         frames = self._frames
         if frames and keyframe.stamp_ns <= frames[-1][0]:
             frames.clear()
-        frames.append((keyframe.stamp_ns, log_brightness(sample).ravel()))
+        frames.append((keyframe.stamp_ns, log_brightness(np.asarray(sample)).ravel()))
         while len(frames) > 1 and frames[1][0] - offset_ns + EVENTS_LATE_NS <= until_ns:
             (start_ns, before), (end_ns, after) = frames.popleft(), frames[0]
             self._pairs += 1
@@ -92,8 +92,8 @@ class Refiner:
             rig = self._calibration or Calibration.scaled(trail.size, trail.size)
             if (rig.event_camera.size, rig.frame_camera.size) == view:
                 places = rig.to_frame(pixel_centres(trail.grid) * 2**trail.bits)
-                places = np.nan_to_num(places, nan=-9).round(3).astype(np.float32)
-                self._places = places.reshape(*trail.grid, 2)
+                places = np.nan_to_num(places, nan=-9).round(3)
+                self._places = places.astype(np.float32).reshape(*trail.grid, 2)
         return self._places
 
     def _weigh(
@@ -111,7 +111,7 @@ class Refiner:
         shares = explained(t_ns, cell, weight, change, start_ns, end_ns, _LAGS_NS)
         evidence = -0.5 * min(witnesses, 100) * np.log1p(-0.99 * shares)
         if shares.max() < 0.1:
-            self._disagreements += witnesses > 10
+            self._disagreements += int(witnesses > 10)
             return
         self._disagreements = 0
         self._evidence = _MEMORY * self._evidence + evidence
@@ -142,8 +142,13 @@ class _Trail:
             kept = slice(max(self._start, self._end - _MAX_TRAIL), self._end)
             self._start, self._end = 0, kept.stop - kept.start
             room = 2 * (self._end + len(events)) + 4096
-            t_ns, cell, on = (np.pad(c[kept], (0, room - self._end)) for c in self._columns)
-            self._columns = t_ns, cell, on
+            t_ns, cell, on = self._columns
+            spare = 0, room - self._end
+            self._columns = (
+                np.pad(t_ns[kept], spare),
+                np.pad(cell[kept], spare),
+                np.pad(on[kept], spare),
+            )
         self._end = _keep_sampled(
             (events.t_ns, events.x, events.y, events.on),
             self.bits,

@@ -7,7 +7,20 @@ import cv2
 import numpy as np
 import pytest
 import yaml
-from support.rigs import MS, SHARED, Driver, by_stamp, film, lens, psnr, random_rig, restamped
+from support.rigs import (
+    MS,
+    PERIOD_NS,
+    SHARED,
+    START_NS,
+    Driver,
+    Take,
+    by_stamp,
+    film,
+    lens,
+    psnr,
+    random_rig,
+    restamped,
+)
 
 from evsr_ros.cli.main import main
 from evsr_ros.errors import InputError
@@ -153,6 +166,20 @@ def test_a_useless_recording_is_refused_and_nothing_is_written(tmp_path, capsys,
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert list(tmp_path.iterdir()) == [bag]
+
+
+def test_a_long_recording_gives_a_bounded_number_of_pairs_from_all_over_it():
+    take = film(ONE_SENSOR, 25)
+    keyframes = [
+        replace(take.keyframes[index % 2], stamp_ns=START_NS + index * PERIOD_NS)
+        for index in range(300)
+    ]
+    t_ns = np.linspace(0, 300 * PERIOD_NS, 3000).astype(np.int64) + START_NS
+    events = replace(take.events[:3000], t_ns=t_ns)
+    packets = replace(SHARED, packet_ns=PERIOD_NS).packets(Take(keyframes, events, None), "libcaer")
+    pairs = sample_pairs(by_stamp(keyframes, packets), "auto", 20 * MS, Decoder())
+    assert 16 <= len(pairs) <= 32
+    assert np.diff([START_NS, *(pair.start_ns for pair in pairs), t_ns[-1]]).max() < 40 * PERIOD_NS
 
 
 def test_a_real_davis_has_one_set_of_pixels_and_one_clock(shared_data, tmp_path):

@@ -144,7 +144,7 @@ class Grid:
         """Each pair with the change and the importance of the grid's pixels."""
         places = transform(self._to_small, rig.to_frame(self._points))
         for pair, both in zip(self._pairs, self._changes, strict=True):
-            change, weight = cv2.split(resample(both, places, self._size))
+            change, weight = resample(both, places, self._size).transpose(2, 0, 1).copy()
             yield pair, change, weight
 
     def _smoothed(self, weight: Picture, *pictures: Picture) -> Iterator[Picture]:
@@ -161,7 +161,7 @@ class Grid:
     def _terms(
         self, pair: Pair, change: Picture, weight: Picture, rig: Calibration, sure: bool
     ) -> _Terms:
-        down, across = np.gradient(change)
+        down, across = map(np.asarray, np.gradient(change))
         known = np.isfinite(change + down + across)
         if known.sum() < _LEAST_PIXELS:
             return _NOTHING

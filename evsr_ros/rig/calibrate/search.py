@@ -82,7 +82,7 @@ def _rounded(rig: Calibration, contrast: Contrast | None) -> Calibration:
         "contrast_on": contrast and round(contrast.on, 3),
         "contrast_off": contrast and round(contrast.off, 3),
     }
-    return Calibration(**rig.model_dump() | numbers)
+    return Calibration.model_validate(rig.model_dump() | numbers)
 
 
 def _checked(given: Camera | None, found: Camera, which: str) -> Camera:
