@@ -28,7 +28,7 @@ class PhysicsStream(TallyStream):
         faded = torch.lerp(self.keyframes[0], self.keyframes[-1], share)
         # Events scale all colours alike.
         ycc = torch.cat([y, faded[:, 1:] * ((y + DARK) / (faded[:, :1] + DARK)).clamp_max(2)], 1)
-        image = self.finished(ycc, [], y, y)
+        image = self.steps.finish(ycc, [], y, y, self.layout.shape, self.layout.size)
         if not extras:
             return image, None, None
         step = self.thresholds.mean() * (y + DARK)

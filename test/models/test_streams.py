@@ -1,5 +1,6 @@
 """Every model behind the stream interface, on the CPU and on a GPU where there is one."""
 
+import weakref
 from functools import cache
 
 import numpy as np
@@ -129,6 +130,13 @@ def test_a_still_scene_leaves_the_thresholds_alone():
     for number in range(2, 5):
         stream.add_keyframe(Keyframe(number * PERIOD_NS, keyframes[1].image))
     assert (stream.contrast, stream.agreement) == (fitted, None)
+
+
+@pytest.mark.parametrize("name", ["physics", "fast", "evtaylor"])
+def test_a_stream_is_freed_without_a_collection(name):
+    keyframes, events = scene()
+    stream = weakref.ref(stream_of(name, "interpolate", keyframes[:2], events))
+    assert stream() is None
 
 
 def test_a_burst_does_not_keep_its_memory():

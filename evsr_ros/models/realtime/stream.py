@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -25,17 +26,12 @@ class RealtimeStream(TallyStream):
 
     def __init__(self, network: RealtimeNet, layout: Layout, contrast: Contrast | None) -> None:
         super().__init__(layout, contrast)
-        self._network = network
-        self._renderer = network.predict if layout.causal else network.interpolate
-        self._enlarges = layout.size != layout.shape[:2]
         self._sources: list[Any] = []
         self._details: list[Tensor] = []
-        self._gates = self.planes(2)[..., ::2, ::2].contiguous().fill_(1)
-        self._flow_at_rest = torch.zeros_like(self._gates)
+        passes = _Passes(network, layout, self.steps, self.grid)
         replayed: Callable[..., Any] = Replayed if layout.device.type == "cuda" else partial
-        self._interval_step = replayed(self._interval)
-        self._instant_step = replayed(self._instant)
-        self._keyframe_step = replayed(self._keyframe)
+        self._interval, self._instant = replayed(passes.interval), replayed(passes.instant)
+        self._keyframe = replayed(passes.keyframe)
 
     def _advance(self, image: Tensor) -> None:
         ycc = to_ycc(self.padded(image))
@@ -46,7 +42,7 @@ class RealtimeStream(TallyStream):
         self.steps.spread(tally[0, 2:].flatten(1), *events, self.start_ns, step_ns)
         guess = search_flow(before[:, :1], ycc[:, :1], self.layout.causal)
         rows = {"ycc0": before, "ycc1": ycc, "tally": tally, "guess": guess}
-        self._context, details = self._interval_step(rows | {"contrast": self.thresholds})
+        self._context, details = self._interval(rows | {"contrast": self.thresholds})
         kept = len(self.keyframes)
         self._sources = ([*self._sources, self.steps.source(ycc)] * 2)[-kept:]
         self._details = ([*self._details, *(detail.clone() for detail in details)] * 2)[-kept:]
@@ -56,32 +52,39 @@ class RealtimeStream(TallyStream):
         which = {self.start_ns: 0, self.end_ns: -1}.get(stamp_ns)
         image = velocity = error = None
         if which is None or extras:
-            time = self._gates.new_full((1,), self.phase(stamp_ns))
-            image, velocity, error = self._instant_step(
-                self._context,
-                self._sources,
-                self._details,
-                self.ends,
-                self.seen(stamp_ns),
-                self.thresholds,
-                time,
+            time = self.thresholds.new_full((1,), self.phase(stamp_ns))
+            known = self._context, self._sources, self._details, self.ends
+            image, velocity, error = self._instant(
+                *known, self.seen(stamp_ns), self.thresholds, time
             )
         if which is not None:
-            details = [self._details[which]] if self._enlarges else []
-            image = self._keyframe_step(self.keyframes[which], details)
+            details = [self._details[which]] if self._details else []
+            image = self._keyframe(self.keyframes[which], details)
         assert image is not None
         return image, velocity, error
 
-    def _interval(self, rows: Examples) -> tuple[Context, list[Tensor]]:
-        motion = self._network.find_motion(self._renderer, rows)
-        y = self.cropped_luma(rows["ycc1"])
-        details = [self._network.find_detail(y, self.layout.size)] if self._enlarges else []
+
+class _Passes:
+    """The stream's work as functions of tensors alone, so that CUDA graphs can hold it."""
+
+    def __init__(
+        self, network: RealtimeNet, layout: Layout, steps: ModuleType, grid: tuple[int, int]
+    ) -> None:
+        self._network, self._layout, self._steps = network, layout, steps
+        self._renderer = network.predict if layout.causal else network.interpolate
+        self._at_rest = torch.zeros(1, 2, grid[0] // 2, grid[1] // 2, device=layout.device)
+        self._open = torch.ones_like(self._at_rest[:, :1])
+
+    def interval(self, rows: Examples) -> tuple[Context, list[Tensor]]:
+        motion, size = self._network.find_motion(self._renderer, rows), self._layout.size
+        enlarges = size != self._layout.shape[:2]
+        details = [self._network.find_detail(self._luma(rows["ycc1"]), size)] if enlarges else []
         return self._renderer.context(motion), details
 
-    def _keyframe(self, ycc: Tensor, details: list[Tensor]) -> Tensor:
-        return self.finished(ycc, details, self._flow_at_rest, self._gates)
+    def keyframe(self, ycc: Tensor, details: list[Tensor]) -> Tensor:
+        return self._finish(ycc, details, self._at_rest, self._open)
 
-    def _instant(
+    def instant(
         self,
         context: Context,
         sources: list[Any],
@@ -91,11 +94,17 @@ class RealtimeStream(TallyStream):
         thresholds: Tensor,
         time: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        instant = self._renderer(context, sources, ends, seen, thresholds, time, self.steps)
-        y, flow, gates = self.cropped_luma(instant.ycc), instant.flow, instant.gates
-        own = self._renderer.own_detail(y, instant, self.layout.size) if details else None
+        instant = self._renderer(context, sources, ends, seen, thresholds, time, self._steps)
+        y, flow, gates = self._luma(instant.ycc), instant.flow, instant.gates
+        own = self._renderer.own_detail(y, instant, self._layout.size) if details else None
         if own is not None:
             details = [own, *details]
-            flow = torch.cat([self._flow_at_rest, flow], 1)
-            gates = torch.cat([self._gates[:, :1], gates], 1)
-        return self.finished(instant.ycc, details, flow, gates), instant.velocity, instant.error
+            flow, gates = torch.cat([self._at_rest, flow], 1), torch.cat([self._open, gates], 1)
+        return self._finish(instant.ycc, details, flow, gates), instant.velocity, instant.error
+
+    def _luma(self, ycc: Tensor) -> Tensor:
+        height, width, _ = self._layout.shape
+        return ycc[:, :1, :height, :width]
+
+    def _finish(self, ycc: Tensor, details: list[Tensor], flow: Tensor, gates: Tensor) -> Tensor:
+        return self._steps.finish(ycc, details, flow, gates, self._layout.shape, self._layout.size)

@@ -49,13 +49,6 @@ class TallyStream(Timeline):
         margins = 0, self.grid[1] - image.shape[-1], 0, self.grid[0] - image.shape[-2]
         return functional.pad(image, margins, mode="replicate") if any(margins) else image
 
-    def cropped_luma(self, ycc: Tensor) -> Tensor:
-        height, width, _ = self.layout.shape
-        return ycc[:, :1, :height, :width]
-
-    def finished(self, ycc: Tensor, details: list[Tensor], flow: Tensor, gates: Tensor) -> Tensor:
-        return self.steps.finish(ycc, details, flow, gates, self.layout.shape, self.layout.size)
-
     def take_keyframe(self, ycc: Tensor) -> tuple[Tensor, Tensor]:
         """Close an interval. Returns the keyframe that opened it, and its ON and OFF counts."""
         before = self.keyframes[-1] if self.keyframes else ycc
