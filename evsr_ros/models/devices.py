@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +10,6 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from evsr_ros.errors import ModelError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str) -> torch.device:
@@ -34,14 +30,6 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return torch.cpu._is_avx512_bf16_supported()
-
-
-def keep_freed_memory(limit_bytes: int = 128 << 20) -> None:
-    """Stop glibc from returning large tensors to the kernel, to fault them in again each frame."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, limit_bytes // 4)
-        mallopt(_M_TRIM_THRESHOLD, limit_bytes)
 
 
 class Replayed:

@@ -11,8 +11,9 @@ import cv2
 import torch
 
 from evsr_ros.errors import ModelError
+from evsr_ros.heap import reuse_large_allocations
 from evsr_ros.models import checkpoint
-from evsr_ros.models.devices import choose_device, has_bfloat16, keep_freed_memory
+from evsr_ros.models.devices import choose_device, has_bfloat16
 from evsr_ros.models.interface import Contrast, Mode, Model, Stream
 from evsr_ros.models.layers import Conv
 from evsr_ros.models.pair_stream import PairStream
@@ -65,7 +66,7 @@ def load_model(name_or_path: str, device: str = "auto", threads: int = 0) -> Mod
     if threads:
         torch.set_num_threads(threads)
         cv2.setNumThreads(threads)
-    keep_freed_memory()
+    reuse_large_allocations()
     if name_or_path == "physics":
         return _Loaded(name_or_path, str(target), ("interpolate", "predict"), PhysicsStream)
     network = checkpoint.load(checkpoint_path(name_or_path)).requires_grad_(False)

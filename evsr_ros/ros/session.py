@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evsr_ros.errors import SettingsError
+from evsr_ros.heap import reuse_large_allocations
 from evsr_ros.ros.dds import PROFILE_VARIABLES, large_image_profile
-from evsr_ros.ros.heap import reuse_large_allocations
 from evsr_ros.ros.require import require_ros
 
 if TYPE_CHECKING:

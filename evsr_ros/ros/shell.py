@@ -11,10 +11,10 @@ from rclpy.exceptions import ParameterException
 from rclpy.node import Node
 
 from evsr_ros.errors import EvsrError, SettingsError
+from evsr_ros.heap import release_free_memory
 from evsr_ros.pipeline.live import LivePipeline
 from evsr_ros.pipeline.settings import Settings
 from evsr_ros.ros.diagnostics import Diagnostics
-from evsr_ros.ros.heap import release_free_memory
 from evsr_ros.ros.inputs import Inputs
 from evsr_ros.ros.loop import Loop
 from evsr_ros.ros.outputs import Outputs

@@ -16,9 +16,10 @@ from torch import Tensor, distributed
 
 from evsr_ros import __version__
 from evsr_ros.errors import ModelError, OutputError, SettingsError
+from evsr_ros.heap import reuse_large_allocations
 from evsr_ros.models import checkpoint
 from evsr_ros.models.brightness import luma
-from evsr_ros.models.devices import Replayed, choose_device, has_bfloat16, keep_freed_memory
+from evsr_ros.models.devices import Replayed, choose_device, has_bfloat16
 from evsr_ros.models.load import checkpoint_path
 from evsr_ros.models.network import Clips, Examples
 from evsr_ros.training.data import Data, Sources
@@ -61,7 +62,7 @@ class Trainer:
         self._processes = distributed.get_world_size() if together else 1
         if any(stage.batch % self._processes for stage in recipe.stages):
             raise SettingsError(f"{self._processes} processes cannot share a batch evenly")
-        keep_freed_memory(1 << 30)
+        reuse_large_allocations(512 << 20)
         torch.manual_seed(recipe.seed)
         torch.backends.cudnn.benchmark = True
         self.network = checkpoint.build(recipe.architecture, recipe.options)

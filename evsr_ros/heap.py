@@ -10,14 +10,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
-def reuse_large_allocations() -> None:
+def reuse_large_allocations(kept_bytes: int = 64 << 20) -> None:
     """By default glibc returns each image's pages to the kernel, and faults them in again.
 
-    That costs several times as much as receiving the image.
+    That costs several times as much as receiving or computing the image.
     """
     if _GLIBC:
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, kept_bytes // 2)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, kept_bytes)
 
 
 def release_free_memory() -> None:
