@@ -121,8 +121,9 @@ def from_pipeline(
     """On a modelled clock: a frame arrives `delay_s` after the input that released it."""
     pipeline = Pipeline(settings, live=True)
     pipeline.with_flow = True
-    # The node paces an interval's frames evenly, so none is less than a period old.
-    least_age_s = 1 / FRAME_RATE_HZ if settings.mode == "interpolate" else 0.0
+    # The node paces an interval's frames evenly, so each is as old as the first.
+    first_age_s = (1 - 1 / settings.factor) / FRAME_RATE_HZ
+    least_age_s = first_age_s if settings.mode == "interpolate" else 0.0
     receipts = []
     for now_s, item in inputs:
         pipeline.push(item)

@@ -31,7 +31,7 @@ def test_predict_keeps_a_planner_closer_to_the_target_than_keyframes_do():
     ages_ms = {source: 1e3 * each.ages_s for source, each in errors.items()}
     assert ages_ms["keyframes"] == pytest.approx(0)
     assert errors["keyframes"].at_receipt.max() < 0.3
-    assert 45 - 1e-6 <= ages_ms["interpolate"].min() <= ages_ms["interpolate"].max() < 48
+    assert 35 - 1e-6 <= ages_ms["interpolate"].min() <= ages_ms["interpolate"].max() < 38
     assert 5 - 1e-6 <= ages_ms["predict"].min() <= ages_ms["predict"].max() < 8
     assert len(ages_ms["predict"]) == len(ages_ms["interpolate"]) == 20
     assert "| predict | 100 |" in table({"black": [errors]}, 0.2)
