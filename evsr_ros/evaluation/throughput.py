@@ -9,7 +9,9 @@ import argparse
 import json
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 from itertools import cycle, islice
 
@@ -20,7 +22,7 @@ from evsr_ros.errors import EvsrError
 from evsr_ros.events.buffer import joined
 from evsr_ros.events.types import Events, PixelEvents
 from evsr_ros.frames.types import Keyframe
-from evsr_ros.models.interface import Mode, Model, Stream
+from evsr_ros.models.interface import Mode, Model, Rendered, Stream
 from evsr_ros.models.load import load_model
 from evsr_ros.training.showcase import record
 
@@ -105,6 +107,7 @@ def measure(
 
 def _play(stream: Stream, mode: Mode, intervals: list[Interval]) -> Iterator[int]:
     """Call the stream in the order that the pipeline does. Yields each interval's frame count."""
+    started: deque[Future[Rendered]] = deque()
     for index, interval in enumerate(cycle(intervals)):
         start_ns = index * _PERIOD_NS
         stamps_ns = [start_ns + (step + 1) * _PERIOD_NS // FACTOR for step in range(FACTOR)]
@@ -113,10 +116,11 @@ def _play(stream: Stream, mode: Mode, intervals: list[Interval]) -> Iterator[int
             if stamp_ns == stamps_ns[-1]:
                 stream.add_keyframe(Keyframe(stamp_ns, interval.image))
             if mode == "predict":
-                stream.render(stamp_ns)
+                started.append(stream.start(stamp_ns))
         if mode == "interpolate":
-            for stamp_ns in stamps_ns:
-                stream.render(stamp_ns)
+            started.extend(map(stream.start, stamps_ns))
+        while len(started) > FACTOR // 2:
+            started.popleft().result()
         yield len(stamps_ns)
 
 

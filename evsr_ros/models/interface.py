@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -61,12 +62,19 @@ class Stream(Protocol):
         Unless `learn`, this interval is known to be faulty and does not move the thresholds.
         """
 
-    def render(self, stamp_ns: int, *, flow: bool = False, confidence: bool = False) -> Rendered:
-        """Render one instant; cheapest when stamps do not go back.
+    def start(
+        self, stamp_ns: int, *, flow: bool = False, confidence: bool = False
+    ) -> Future[Rendered]:
+        """Begin to render one instant; cheapest when stamps do not go back.
 
         In `interpolate` it lies between the last two keyframes, ends included (or on the only
         one). In `predict` it lies at or after the last, and no later event has any effect.
+        The stream may go on before the result is there.
         """
+
+    def render(self, stamp_ns: int, *, flow: bool = False, confidence: bool = False) -> Rendered:
+        """`start`, and wait."""
+        return self.start(stamp_ns, flow=flow, confidence=confidence).result()
 
 
 class Model(Protocol):
@@ -84,15 +92,21 @@ class Model(Protocol):
     def modes(self) -> tuple[Mode, ...]:
         """The modes that it can serve."""
 
+    @property
+    def lanes(self) -> int:
+        """How many instants it renders at once."""
+
     def open(
         self,
         mode: Mode,
         shape: tuple[int, int, int],
         size: tuple[int, int],
         contrast: Contrast | None = None,
+        live: bool = False,
     ) -> Stream:
         """Start a stream of (height, width, channels) keyframes and (height, width) output.
 
         `contrast` is where the fit of the thresholds starts. Raises `ModelError` for a mode that
-        the model cannot serve.
+        the model cannot serve. If `live`, `predict` may give a frame before the work on its
+        keyframe is complete, so the picture can depend on timing.
         """

@@ -18,24 +18,26 @@ def rectify(x: Tensor) -> Tensor:
 class Conv(nn.Conv2d):
     """A convolution that can add a tensor to its result and rectify it, faster once packed."""
 
-    _packed: Tensor | None = None
+    packs = False
+    """Whether to lay the weights out for oneDNN, as torch's compiler does. They cannot learn."""
+    _packed: tuple[torch.Size, Tensor] | None = None
 
     def forward(self, x: Tensor, plus: Tensor | None = None, relu: bool = False) -> Tensor:
-        if self._packed is None:
+        if not self.packs:
             x = super().forward(x)
             x = x if plus is None else x.add_(plus)
         else:
             fused = torch.ops.mkldnn._convolution_pointwise
-            kernel = self._packed, self.bias, self.padding, self.stride, self.dilation, self.groups
+            geometry = self.padding, self.stride, self.dilation, self.groups
+            # The best layout depends on the input's size.
+            if (packed := self._packed) is None or packed[0] != x.shape:
+                reorder = torch.ops.mkldnn._reorder_convolution_weight
+                packed = self._packed = x.shape, reorder(self.weight, *geometry, x.shape)
+            kernel = packed[1], self.bias, *geometry
             if plus is None:
                 return fused.default(x, *kernel, "leaky_relu" if relu else "none", [_LEAK], "")
             x = fused.binary(x, plus, *kernel, "add", 1.0, None, [], "")
         return rectify(x) if relu else x
-
-    def pack(self) -> None:
-        """Lay the weights out for oneDNN once, as torch's compiler does. They then cannot learn."""
-        reorder = torch.ops.mkldnn._reorder_convolution_weight
-        self._packed = reorder(self.weight, self.padding, self.stride, self.dilation, self.groups)
 
 
 def conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> Conv:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -10,7 +12,7 @@ from evsr_ros.models.brightness import luma
 from evsr_ros.models.interface import Contrast
 from evsr_ros.models.network import EventBatch, Network, Pair
 from evsr_ros.models.realtime import pixels
-from evsr_ros.models.timeline import Layout, Timeline
+from evsr_ros.models.timeline import Layout, Outputs, Timeline
 
 
 class PairStream(Timeline):
@@ -29,7 +31,10 @@ class PairStream(Timeline):
         events = EventBatch((t_ns - self.start_ns) / self.period_ns, pixel.clone(), weight.clone())
         self._pair, self._prepared = Pair(before, image, events, self.thresholds), None
 
-    def _render(self, stamp_ns: int, extras: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    def _job(self, stamp_ns: int, extras: bool) -> Callable[[], Outputs]:
+        return partial(self._render, stamp_ns, extras)
+
+    def _render(self, stamp_ns: int, extras: bool) -> Outputs:
         assert self._pair is not None
         # Prepared on demand: an interval whose frames are all dropped then costs nothing.
         if self._prepared is None:

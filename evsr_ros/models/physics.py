@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,6 +12,7 @@ from torch.nn import functional
 from evsr_ros.models.brightness import DARK, to_ycc
 from evsr_ros.models.realtime.motion import lucas_kanade
 from evsr_ros.models.realtime.tally import TallyStream
+from evsr_ros.models.timeline import Outputs
 
 _FLOW_SPAN = 1 / 8
 """Velocity is read from how the picture changes over this part of an interval."""
@@ -18,7 +22,10 @@ class PhysicsStream(TallyStream):
     def _advance(self, image: Tensor) -> None:
         self.take_keyframe(to_ycc(self.padded(image)))
 
-    def _render(self, stamp_ns: int, extras: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    def _job(self, stamp_ns: int, extras: bool) -> Callable[[], Outputs]:
+        return partial(self._render, stamp_ns, extras)
+
+    def _render(self, stamp_ns: int, extras: bool) -> Outputs:
         seen = self.seen(stamp_ns)
         share = seen.new_full((1,), 0.0 if self.layout.causal else self.phase(stamp_ns))
         _, carried = self.steps.describe(

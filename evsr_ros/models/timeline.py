@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from abc import abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from evsr_ros.errors import ModelError
 from evsr_ros.events.types import PixelEvents
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.models.brightness import explained, fit_contrast, moments
-from evsr_ros.models.interface import Contrast, Mode, Rendered
+from evsr_ros.models.interface import Contrast, Mode, Rendered, Stream
+from evsr_ros.models.lanes import Lanes
 from evsr_ros.models.realtime.pixels import to_bytes
+
+Outputs = tuple[Tensor, Tensor | None, Tensor | None]
+"""(H', W', C) bytes and, if extras were asked for, an `Estimate`'s velocity and error."""
 
 USUAL_PERIOD_NS = 40_000_000
 """Stands in for the keyframe period until there are two keyframes."""
@@ -36,7 +39,13 @@ class Layout:
     mode: Mode
     shape: tuple[int, int, int]
     size: tuple[int, int]
-    device: torch.device
+    lanes: Lanes
+    hurried: bool = False
+    """Whether a frame may be given before all of its keyframe's work is done."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.lanes.device
 
     @property
     def causal(self) -> bool:
@@ -114,21 +123,7 @@ def to_host(tensor: Tensor) -> NDArray:
     return torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor).numpy()
 
 
-@contextmanager
-def computing(device: torch.device) -> Iterator[None]:
-    """Without gradients, on the right GPU, and with its lack of memory told in a line."""
-    try:
-        with (
-            torch.inference_mode(),
-            torch.cuda.device(device.index if device.type == "cuda" else -1),
-        ):
-            yield
-    except torch.OutOfMemoryError as error:
-        advice = "lower scale, choose the model fast or set device to cpu"
-        raise ModelError(f"{device} is out of memory: {advice}") from error
-
-
-class Timeline(ABC):
+class Timeline(Stream):
     """The part of `Stream` that all models share."""
 
     def __init__(self, layout: Layout, contrast: Contrast | None) -> None:
@@ -155,7 +150,7 @@ class Timeline(ABC):
 
     def add_events(self, events: PixelEvents) -> None:
         if len(events):
-            with computing(self.layout.device):
+            with self.layout.lanes.computing():
                 self.events.add(events)
 
     def add_keyframe(self, keyframe: Keyframe, *, learn: bool = True) -> None:
@@ -163,19 +158,25 @@ class Timeline(ABC):
         self.start_ns = self.end_ns if self._started else keyframe.stamp_ns
         self.end_ns, self._started = keyframe.stamp_ns, True
         device = self.layout.device
-        with computing(device):
+        with self.layout.lanes.computing():
             self.events.forget(self.start_ns)
             on_gpu = device.type == "cuda"
             image = pinned(keyframe.image) if on_gpu else torch.tensor(keyframe.image)
             image = image.to(device, non_blocking=True).permute(2, 0, 1).contiguous()
             self._advance(image.expand(1, 3, -1, -1))
 
-    def render(self, stamp_ns: int, *, flow: bool = False, confidence: bool = False) -> Rendered:
-        with computing(self.layout.device):
-            image, velocity, error = self._render(stamp_ns, flow or confidence)
-            field = self._flow(velocity) if flow and velocity is not None else None
+    def start(
+        self, stamp_ns: int, *, flow: bool = False, confidence: bool = False
+    ) -> Future[Rendered]:
+        def finish() -> Rendered:
+            image, velocity, error = job()
+            field = self._flow(velocity, period_ns) if flow and velocity is not None else None
             trust = self._confidence(error) if confidence and error is not None else None
             return Rendered(to_host(image), field, trust)
+
+        with self.layout.lanes.computing():
+            job, period_ns = self._job(stamp_ns, flow or confidence), self.period_ns
+            return self.layout.lanes.submit(finish)
 
     def fit_thresholds(self, luma0: Tensor, luma1: Tensor, counts: Tensor) -> None:
         """Update `thresholds` from a pair and its (1, 2, H, W) counts.
@@ -200,12 +201,12 @@ class Timeline(ABC):
         """Take the (1, 3, H, W) keyframe at `end_ns`."""
 
     @abstractmethod
-    def _render(self, stamp_ns: int, extras: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        """(H', W', C) bytes and, at least if `extras`, an `Estimate`'s velocity and error."""
+    def _job(self, stamp_ns: int, extras: bool) -> Callable[[], Outputs]:
+        """What renders an instant. With several lanes, it runs while the stream goes on."""
 
-    def _flow(self, velocity: Tensor) -> NDArray[np.float32]:
+    def _flow(self, velocity: Tensor, period_ns: int) -> NDArray[np.float32]:
         (height, width, _), size = self.layout.shape, self.layout.size
-        gain = torch.tensor([size[1] / width, size[0] / height]) * (1e9 / self.period_ns)
+        gain = torch.tensor([size[1] / width, size[0] / height]) * (1e9 / period_ns)
         velocity = velocity.float() * gain.to(velocity.device)[:, None, None]
         velocity = velocity.contiguous(memory_format=torch.channels_last)
         return to_host(functional.interpolate(velocity, size, mode="bilinear")[0].permute(1, 2, 0))

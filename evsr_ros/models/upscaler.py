@@ -48,6 +48,14 @@ def enlarge(image: Tensor, size: tuple[int, int]) -> Tensor:
     return resize((image + sharpening(y, size[1] / image.shape[-1])).clamp(0, 1), size)
 
 
+def _shuffle(x: Tensor, factor: int) -> Tensor:
+    """A pixel shuffle to one channel. With no gradient it moves eight bytes at a time."""
+    if x.requires_grad:
+        return functional.pixel_shuffle(x, factor)
+    rows = x.permute(0, 2, 3, 1).contiguous().view(torch.int64).unflatten(3, (factor, -1))
+    return rows.transpose(2, 3).flatten(3).flatten(1, 2).contiguous().view(x.dtype)[:, None]
+
+
 class Upscaler(nn.Module):
     """Predicts the luma detail that `enlarge` misses, at twice or four times the size."""
 
@@ -71,8 +79,7 @@ class Upscaler(nn.Module):
         height, width = y.shape[-2:]
         scale, layer = (2, self.twice) if size[1] <= 2 * width else (4, self.fourfold)
         native = height * scale, width * scale
-        detail = functional.pixel_shuffle(layer(features), 2 * scale)
-        detail = detail[..., : native[0], : native[1]].float() * 0.1
+        detail = _shuffle(layer(features), 2 * scale)[..., : native[0], : native[1]].float() * 0.1
         if size == native:
             return detail
         return resize(enlarge(y, native) + detail, size) - enlarge(y, size)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from evsr_ros.errors import InputError, SettingsError
@@ -26,6 +28,7 @@ Item = Keyframe | Packet | Events | CameraInfo
 
 MAX_INTERVAL_EVENTS = 2**25
 MAX_INTERVAL_EVENTS_LIVE = 2**22
+_FRAMES_AHEAD = 4
 _GAP_PERIODS = 1.75
 
 
@@ -79,6 +82,7 @@ class Pipeline:
         self._scheduler = Scheduler(instants)
         self._entry: Entry | None = None
         self._previous_ns: int | None = None
+        self._started: deque[Future[Frame]] = deque()
         self._ended = False
 
     def push(self, item: Item) -> None:
@@ -100,15 +104,8 @@ class Pipeline:
             raise InputError(f"cannot take a {type(item).__name__}: wrap it in Keyframe or Events")
 
     def frames(self) -> Iterator[Frame]:
-        """The frames that the input so far allows. Each is rendered as it is asked for."""
-        while True:
-            if self.take_keyframe():
-                continue
-            if not self.next_instant():
-                break
-            yield self.render()
-        if self._packets.is_full:
-            self._events.read_ahead()
+        """The frames that the input so far allows. They are rendered as they are asked for."""
+        return self._collect(self._start_all())
 
     def expect_no_events(self) -> None:
         """Say that no more events will come, so that no keyframe waits for them."""
@@ -116,19 +113,18 @@ class Pipeline:
 
     def finish(self) -> Iterator[Frame]:
         """The remaining frames, at the end of the input."""
-        self._ended = True
-        self._keyframes.finish()
-        self._events.finish()
-        yield from self.frames()
-        self._events.read_ahead()
-        self._packets.require_readable()
+        return self._collect(self._start_rest())
 
     def run(self, items: Iterable[Item]) -> Iterator[Frame]:
         """All the frames of a whole input."""
-        for item in items:
-            self.push(item)
-            yield from self.frames()
-        yield from self.finish()
+
+        def started() -> Iterator[Future[Frame]]:
+            for item in items:
+                self.push(item)
+                yield from self._start_all()
+            yield from self._start_rest()
+
+        return self._collect(started())
 
     def reconfigure(self, settings: Settings) -> None:
         """Change `mode`, `scale`, `factor` or `rate` from the next keyframe on, or raise."""
@@ -180,8 +176,8 @@ class Pipeline:
             phase = (stamp_ns - start_ns) / (entry.stamp_ns - start_ns)
         return Instant(stamp_ns, entry, max(entry.arrived_s, self._events.arrived_s), phase)
 
-    def render(self) -> Frame:
-        """Render the instant that `next_instant` gave."""
+    def render(self) -> Future[Frame]:
+        """Start on the instant that `next_instant` gave."""
         stamp_ns, entry = self._scheduler.next_ns, self._entry
         assert stamp_ns is not None and entry is not None
         self._scheduler.advance()
@@ -213,6 +209,34 @@ class Pipeline:
         """When the last packet came that is worth waiting behind, on the steady clock."""
         clock = self._events.clock
         return -math.inf if clock and clock.problem else self._packets.heard_s
+
+    def _start_all(self) -> Iterator[Future[Frame]]:
+        while True:
+            if self.take_keyframe():
+                continue
+            if not self.next_instant():
+                break
+            yield self.render()
+        if self._packets.is_full:
+            self._events.read_ahead()
+
+    def _start_rest(self) -> Iterator[Future[Frame]]:
+        self._ended = True
+        self._keyframes.finish()
+        self._events.finish()
+        yield from self._start_all()
+        self._events.read_ahead()
+        self._packets.require_readable()
+
+    def _collect(self, started: Iterator[Future[Frame]]) -> Iterator[Frame]:
+        """Start enough frames ahead to keep every lane busy, also past a keyframe."""
+        ahead = _FRAMES_AHEAD * (self.model.lanes - 1)
+        for future in started:
+            self._started.append(future)
+            if len(self._started) > ahead:
+                yield self._started.popleft().result()
+        while self._started:
+            yield self._started.popleft().result()
 
     def _check(self, settings: Settings) -> None:
         if settings.mode not in self.model.modes:

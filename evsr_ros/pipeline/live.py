@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
@@ -13,7 +14,7 @@ from evsr_ros.models.interface import Model
 from evsr_ros.pipeline.core import Instant, Item, Pipeline
 from evsr_ros.pipeline.keyframes import Entry
 from evsr_ros.pipeline.outbox import Outbox
-from evsr_ros.pipeline.pacing import Pacer
+from evsr_ros.pipeline.pacing import Pacer, Thinner
 from evsr_ros.pipeline.settings import Settings
 from evsr_ros.pipeline.status import Status
 from evsr_ros.pipeline.warm_up import warm_up
@@ -44,19 +45,27 @@ class LivePipeline:
         model: Model | None = None,
     ) -> None:
         self.with_flow = self.with_confidence = self.with_events = False
-        self._pipeline = Pipeline(settings, model=model, live=True)
-        self._outbox = Outbox(publish, settings.max_delay_s, self._pipeline.monitor)
         self._on_failure, self._pacer = on_failure, Pacer()
         self._max_delay_s, self._timeout_s = settings.max_delay_s, settings.event_timeout_s
+        self._thinner = Thinner(settings.max_delay_s)
         self._input_came, self._closed = threading.Event(), threading.Event()
         self._entry: Entry | None = None
+        self._started: deque[tuple[Future[Frame], Instant, float]] = deque()
         self._idle_s = self._rendered_s = self._interval_ready_s = time.monotonic()
+
+        # On the worker, and only there: OpenMP keeps a pool for each thread that uses torch, and
+        # once it has more threads than cores it lets them sleep, which doubles a model's time.
+        def prepare() -> None:
+            self._pipeline = Pipeline(settings, model=model, live=True)
+            self._outbox = Outbox(publish, settings.max_delay_s, self._pipeline.monitor)
+            warm_up(settings, self._pipeline.model)
+
         warm: Future[None] = Future()
-        self._threads = [self._start("worker", lambda: self._work(warm))]
+        self._threads = [self._start("worker", lambda: self._work(prepare, warm))]
         try:
             warm.result()
         except BaseException:
-            self.close()
+            self._closed.set()
             raise
         self._threads.append(self._start("publisher", self._outbox.serve))
 
@@ -98,9 +107,9 @@ class LivePipeline:
         thread.start()
         return thread
 
-    def _work(self, warm: Future[None]) -> None:
+    def _work(self, prepare: Callable[[], None], warm: Future[None]) -> None:
         try:
-            warm_up(self._pipeline.settings, self._pipeline.model)  # Thread pools are per thread.
+            prepare()
         except Exception as error:
             warm.set_exception(error)
             return
@@ -117,6 +126,7 @@ class LivePipeline:
 
     def _step(self) -> bool:
         """Take a keyframe or serve an instant. False if there is nothing to do."""
+        self._hand_over(self._pipeline.model.lanes)
         pipeline, overdue_s = self._pipeline, self._overdue_s()
         pipeline.with_flow, pipeline.with_events = self.with_flow, self.with_events
         pipeline.with_confidence = self.with_confidence
@@ -141,24 +151,39 @@ class LivePipeline:
         # Time spent waiting for input is not the worker's delay.
         ready_s = max(instant.arrived_s, self._idle_s)
         if entry is not self._entry:
+            if phase is not None:
+                self._hand_over(0)  # The pacer holds one interval.
+                self._thinner.begin(time.monotonic() - ready_s)
             self._entry, self._interval_ready_s = entry, ready_s
             pacer.begin(entry)
         if phase is not None:
             ready_s = self._interval_ready_s + phase * pacer.period_s
             if (early_s := ready_s - _LEAD_S - time.monotonic()) > 0:
-                self._closed.wait(min(early_s, _POLL_S))
+                self._input_came.wait(min(early_s, _POLL_S))
                 return
         now_s, limit_s = time.monotonic(), self._max_delay_s
         if phase is None and self._is_behind():
             limit_s *= _OVERLOADED_SHARE
         # However slow the model is, some frames must come out.
-        if now_s - ready_s > limit_s and now_s - self._rendered_s < self._max_delay_s:
+        is_spared = phase not in (None, 1) and not self._thinner.keeps()
+        if (
+            is_spared or now_s - ready_s > limit_s
+        ) and now_s - self._rendered_s < self._max_delay_s:
             self._pipeline.skip()
             return
-        frame = self._pipeline.render()
-        due_s = self._rendered_s = time.monotonic()
-        seen_s = instant.arrived_s
-        if phase is not None:
-            due_s = max(due_s, pacer.due_s(phase, min(due_s, ready_s + self._max_delay_s)))
-            seen_s = entry.arrived_s - (entry.stamp_ns - instant.stamp_ns) / 1e9
-        self._outbox.put(frame, due_s, seen_s)
+        started = self._pipeline.render()
+        started.add_done_callback(lambda _: self._input_came.set())
+        self._started.append((started, instant, ready_s))
+        self._rendered_s = time.monotonic()
+
+    def _hand_over(self, most_left: int) -> None:
+        """Send on the finished frames, in order, and wait until only so many are unfinished."""
+        while self._started and (len(self._started) > most_left or self._started[0][0].done()):
+            started, instant, ready_s = self._started.popleft()
+            frame, entry, seen_s = started.result(), instant.entry, instant.arrived_s
+            due_s = self._rendered_s = time.monotonic()
+            if instant.phase is not None:
+                ready_s = min(due_s, ready_s + self._max_delay_s)
+                due_s = max(due_s, self._pacer.due_s(instant.phase, ready_s))
+                seen_s = entry.arrived_s - (entry.stamp_ns - instant.stamp_ns) / 1e9
+            self._outbox.put(frame, due_s, seen_s)

@@ -13,6 +13,9 @@ _MOST_SLACK = 0.25
 """The share of a period that frames may be held back, to absorb the input's jitter."""
 _CATCH_UP = 0.02
 """The share of a period that each interval gains on that slack."""
+_HARMLESS_LAG = 0.3
+"""Of `max_delay_s`."""
+_LEARNING, _LEAST_SHARE = 0.1, 0.05
 
 
 class Pacer:
@@ -43,3 +46,23 @@ class Pacer:
             self._start_s = earliest_s + slack_s
             self._end_s = self._start_s + self.period_s
         return self._start_s + phase * self.period_s
+
+
+class Thinner:
+    """Under a lasting overload, leaves out instants evenly, so that the rest stay regular."""
+
+    def __init__(self, max_delay_s: float) -> None:
+        self._max_delay_s = max_delay_s
+        self._usual = self._share = 1.0
+        self._credit = 0.0
+
+    def begin(self, lag_s: float) -> None:
+        """Start on an interval that has waited this long for the worker."""
+        excess = lag_s / self._max_delay_s - _HARMLESS_LAG
+        self._usual = min(max(self._usual - excess * _LEARNING, _LEAST_SHARE), 1)
+        self._share = min(max(self._usual - excess, _LEAST_SHARE), 1)
+
+    def keeps(self) -> bool:
+        """Whether to render the next instant."""
+        kept, self._credit = divmod(self._credit + self._share, 1)
+        return kept > 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import chain
 
@@ -16,7 +17,7 @@ from evsr_ros.events.filters import HotPixelFilter
 from evsr_ros.events.types import Events, PixelEvents
 from evsr_ros.frames.camera_info import rescaled
 from evsr_ros.frames.types import CameraInfo, Frame, Keyframe
-from evsr_ros.models.interface import Contrast, Mode, Model, Stream
+from evsr_ros.models.interface import Contrast, Mode, Model, Rendered, Stream
 from evsr_ros.pipeline.settings import Settings
 from evsr_ros.pipeline.status import Monitor
 from evsr_ros.rig.calibration import Calibration
@@ -43,7 +44,7 @@ class Renderer:
     ) -> None:
         self._model, self._calibration, self._monitor = model, calibration, monitor
         self._filters, self._most_events = settings.hot_pixel_filter, most_events
-        self._refuses_sizes = not live
+        self._live, self._refuses_sizes = live, not live
         self._stream: Stream | None = None
         self._mode: Mode = settings.mode
         self._size = 0, 0
@@ -65,7 +66,9 @@ class Renderer:
         """Start afresh from a keyframe that follows on from none."""
         height, width, channels = keyframe.image.shape
         self._stream = None  # So that two never hold memory at once.
-        self._stream = self._model.open(mode, (height, width, channels), size, self.contrast)
+        self._stream = self._model.open(
+            mode, (height, width, channels), size, self.contrast, self._live
+        )
         self._stream.add_keyframe(keyframe)
         self._mode, self._size, self.keyframe = mode, size, keyframe
         self._fed_ns = self._origin_ns = self._doubted_ns = keyframe.stamp_ns
@@ -118,27 +121,30 @@ class Renderer:
 
     def render(
         self, stamp_ns: int, info: CameraInfo | None, *, flow: bool, confidence: bool
-    ) -> Frame:
+    ) -> Future[Frame]:
         assert self._stream is not None and self.keyframe is not None
-        rendered = self._stream.render(stamp_ns, flow=flow, confidence=confidence)
         is_keyframe = stamp_ns == self.keyframe.stamp_ns
         degraded = self._doubted_ns > self._origin_ns and not is_keyframe
-        trust = rendered.confidence
-        if trust is not None and degraded:
-            trust >>= 1
-        elif trust is not None and self._unseen is not None and not is_keyframe:
-            trust >>= self._unseen
+        halved = degraded or (None if is_keyframe else self._unseen)
+        details = self.keyframe.frame_id, is_keyframe, self._rescaled(info) if info else None
+        events = self._event_picture(stamp_ns) if self.with_events else None
+        frame: Future[Frame] = Future()
+
+        def finish(done: Future[Rendered]) -> None:
+            if error := done.exception():
+                frame.set_exception(error)
+                return
+            rendered = done.result()
+            trust = rendered.confidence
+            if trust is not None and halved is not None:
+                trust >>= halved
+            frame.set_result(
+                Frame(stamp_ns, rendered.image, *details, rendered.flow, trust, events)
+            )
+
+        self._stream.start(stamp_ns, flow=flow, confidence=confidence).add_done_callback(finish)
         self._monitor.count(frames=1, frames_degraded=degraded)
-        return Frame(
-            stamp_ns,
-            rendered.image,
-            self.keyframe.frame_id,
-            is_keyframe,
-            self._rescaled(info) if info else None,
-            rendered.flow,
-            trust,
-            self._event_picture(stamp_ns) if self.with_events else None,
-        )
+        return frame
 
     @property
     def _input_size(self) -> Size:

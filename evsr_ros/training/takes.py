@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from evsr_ros.errors import InputError
 from evsr_ros.events.types import PixelEvents
 from evsr_ros.frames.images import to_uint8
 from evsr_ros.frames.types import Keyframe
-from evsr_ros.models.interface import Contrast, Mode, Rendered
+from evsr_ros.models.interface import Contrast, Mode, Rendered, Stream
 from evsr_ros.pipeline.core import Pipeline
 from evsr_ros.pipeline.settings import Settings
 from evsr_ros.recordings.reader import open_recording
@@ -20,10 +21,10 @@ MOST_BYTES = 8 << 30
 _NO_EVENTS = PixelEvents(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
 
 
-class _Collector:
+class _Collector(Stream):
     """Stands where the model and its stream would, and keeps what they would be given."""
 
-    name, device = "collector", "cpu"
+    name, device, lanes = "collector", "cpu", 1
     modes: tuple[Mode, ...] = ("interpolate",)
     contrast, agreement = Contrast(), None
 
@@ -38,6 +39,7 @@ class _Collector:
         shape: tuple[int, int, int],
         size: tuple[int, int],
         contrast: Contrast | None = None,
+        live: bool = False,
     ) -> _Collector:
         self.takes.append(Take([], [], []))
         self._waiting = [_NO_EVENTS]
@@ -54,8 +56,12 @@ class _Collector:
         self.held_bytes += keyframe.image.size + 16 * len(events)
         self._waiting = [_NO_EVENTS]
 
-    def render(self, stamp_ns: int, *, flow: bool = False, confidence: bool = False) -> Rendered:
-        return Rendered(self.takes[-1].images[-1])
+    def start(
+        self, stamp_ns: int, *, flow: bool = False, confidence: bool = False
+    ) -> Future[Rendered]:
+        shown: Future[Rendered] = Future()
+        shown.set_result(Rendered(self.takes[-1].images[-1]))
+        return shown
 
 
 def read_takes(path: Path, rig: Settings) -> list[Take]:

@@ -78,7 +78,7 @@ def test_a_packed_convolution_gives_the_same(relu, adds):
     x = torch.randn(1, 6, 10, 7).contiguous(memory_format=torch.channels_last)
     plus = torch.randn_like(layer(x)) if adds else None
     plain = layer(x, plus, relu)
-    layer.pack()
+    layer.packs = True
     torch.testing.assert_close(layer(x, plus, relu), plain)
 
 

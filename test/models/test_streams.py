@@ -1,5 +1,6 @@
 """Every model behind the stream interface, on the CPU and on a GPU where there is one."""
 
+import threading
 import weakref
 from functools import cache
 
@@ -8,10 +9,14 @@ import pytest
 import torch
 
 from evsr_ros.errors import ModelError
-from evsr_ros.events.types import PixelEvents
+from evsr_ros.events.types import Events, PixelEvents
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.models import load
+from evsr_ros.models.lanes import Lanes
+from evsr_ros.models.realtime import stream as realtime
 from evsr_ros.models.timeline import DeviceEvents
+from evsr_ros.pipeline.core import Pipeline
+from evsr_ros.pipeline.settings import Settings
 from evsr_ros.training.showcase import Showcase, record
 from evsr_ros.training.simulator import SensorModel
 
@@ -137,6 +142,49 @@ def test_a_stream_is_freed_without_a_collection(name):
     keyframes, events = scene()
     stream = weakref.ref(stream_of(name, "interpolate", keyframes[:2], events))
     assert stream() is None
+
+
+@pytest.mark.parametrize("mode", ["interpolate", "predict"])
+def test_lanes_give_the_frames_of_one_thread(mode):
+    keyframes, events = scene()
+    items = [
+        Events(WIDTH, HEIGHT, events.t_ns, *np.divmod(events.pixel, WIDTH)[::-1], events.weight)
+    ]
+    pipelines = [Pipeline(Settings(mode=mode, threads=n, device="cpu")) for n in (1, 2)]
+    assert [pipeline.model.lanes for pipeline in pipelines] == [1, 2]
+    alone, together = ([f.image for f in p.run(items + keyframes)] for p in pipelines)
+    np.testing.assert_array_equal(alone, together)
+
+
+def test_a_failure_in_a_lane_reaches_the_caller():
+    lanes = Lanes(torch.device("cpu"), 2, 2)
+    failed, after = lanes.submit_first(lambda: 1 / 0, lambda: 2)
+    with pytest.raises(ZeroDivisionError):
+        lanes.submit(failed.result).result()
+    assert after.result() == 2
+
+
+def test_only_live_predict_goes_on_without_the_newest_motion(monkeypatch):
+    keyframes, events = scene()
+    model, found = load_model("fast", "cpu", 2), threading.Event()
+    streams = [model.open("predict", (HEIGHT, WIDTH, 3), (HEIGHT, WIDTH), live=on) for on in (1, 0)]
+    for stream in streams:
+        stream.add_events(events)
+        for keyframe in keyframes[:2]:
+            stream.add_keyframe(keyframe)
+        stream.render(PERIOD_NS + 30_000_000)
+    search = realtime.search_flow
+    monkeypatch.setattr(realtime, "search_flow", lambda *pair: found.wait() and search(*pair))
+    stamp_ns = 2 * PERIOD_NS + 5_000_000
+    try:
+        streams[0].add_keyframe(keyframes[2])
+        hurried = streams[0].start(stamp_ns).result(timeout=60).image
+        streams[1].add_keyframe(keyframes[2])
+        patient = streams[1].start(stamp_ns)
+        assert not patient.done()
+    finally:
+        found.set()
+    assert 0 < np.abs(hurried - patient.result().image.astype(float)).mean() < 2
 
 
 def test_a_burst_does_not_keep_its_memory():

@@ -73,11 +73,12 @@ def run_model(job: Job) -> Timing:
 
 
 def run_model_in_stages(job: Job) -> Timing:
-    """The same reader, pipeline and writer, taking turns so that each can be timed."""
+    """The same reader, pipeline and writer, taking turns on one core so that each can be timed."""
     from evsr_ros.pipeline.core import Pipeline
 
     watch = Stopwatch()
-    pipeline = Pipeline(job.settings, model=timed_model(_loaded(job.settings), watch))
+    model = _loaded(job.settings.changed(threads=1))
+    pipeline = Pipeline(job.settings, model=timed_model(model, watch))
     with watch.stage("write"), open_recording(job.bag) as recording, open_writer(job.output) as out:
         for frame in watch.iterating("events", pipeline.run(watch.iterating("read", recording))):
             out.write(frame)

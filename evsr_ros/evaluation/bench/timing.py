@@ -14,7 +14,7 @@ from evsr_ros.models.interface import Model
 
 T = TypeVar("T")
 
-_MODEL_STAGES = {"add_events": "events", "add_keyframe": "keyframe", "render": "render"}
+_MODEL_STAGES = {"add_events": "events", "add_keyframe": "keyframe", "start": "render"}
 
 
 class Stopwatch:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from evsr_ros.errors import SettingsError
@@ -116,15 +116,17 @@ class RealtimeNet(Network):
         }
 
     def loss(self, examples: Examples, objective: str) -> Tensor:
-        """Every objective trains both modes and the upscaler together."""
+        """`all` trains both modes and the upscaler together, and `upscaler` that alone."""
+        if objective == "upscaler":
+            pictures = examples["ycc0"][:, :1], examples["keyframe"].float()
+            return self._keyframe_loss(*map(_varied, pictures))[0]
         ycc0, ycc1 = examples["ycc0"], examples["ycc1"]
         truth = examples["keyframe"].float()
         size = truth.shape[-2], truth.shape[-1]
         loss, details = truth.new_zeros(()), [torch.zeros_like(truth)] * 2
         # At scale 1 there is no detail to learn, and the upscaler must not unlearn it.
         if size != ycc0.shape[-2:]:
-            loss, detail = _enlarging_loss(self.upscaler, ycc0[:, :1], truth)
-            loss = loss + _rms(enlarge(ycc0[:, :1], size) + detail - truth)
+            loss, detail = self._keyframe_loss(ycc0[:, :1], truth)
             with torch.no_grad():
                 details = [detail.detach(), self.find_detail(ycc1[:, :1], size)]
         motion = self.find_motion(self.interpolate, examples)
@@ -134,6 +136,21 @@ class RealtimeNet(Network):
         past = {k.removeprefix(_EARLIER): v for k, v in examples.items() if k.startswith(_EARLIER)}
         motion = self.find_motion(self.predict, past)
         return loss + 0.7 * _instant_loss(self.predict, motion, examples, details[:1])
+
+    def trained(self, objective: str) -> list[nn.Parameter]:
+        if objective not in ("all", "upscaler"):
+            raise SettingsError(f"the objective {objective!r} is neither all nor upscaler")
+        return list((self if objective == "all" else self.upscaler).parameters())
+
+    def _keyframe_loss(self, y: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+        loss, detail = _enlarging_loss(self.upscaler, y, truth)
+        return loss + _rms(enlarge(y, (truth.shape[-2], truth.shape[-1])) + detail - truth), detail
+
+
+def _varied(pictures: Tensor) -> Tensor:
+    """Each row mirrored and turned by its place in the batch, so that reuse shows it anew."""
+    rows = [row.rot90(number, (1, 2)) for number, row in enumerate(pictures)]
+    return torch.stack([row.flip(2) if n % 8 > 3 else row for n, row in enumerate(rows)])
 
 
 def _enlarging_loss(

@@ -31,6 +31,12 @@ def share_threads() -> None:
         torch.set_num_threads(threads)
 
 
+def is_thread_safe() -> bool:
+    """Without OpenMP or TBB, numba has a pool of its own, which two threads cannot share."""
+    share_threads()
+    return numba.threading_layer() != "workqueue"
+
+
 def count(planes: Tensor, index: Tensor, weight: Tensor) -> None:
     loops.count(planes.numpy(), index.numpy(), weight.numpy())
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,20 +19,26 @@ from evsr_ros.models.realtime.motion import VOXEL_BINS, search_flow
 from evsr_ros.models.realtime.network import RealtimeNet
 from evsr_ros.models.realtime.renderer import Context
 from evsr_ros.models.realtime.tally import TallyStream
-from evsr_ros.models.timeline import Layout
+from evsr_ros.models.timeline import Layout, Outputs
+
+_EARLY_PHASE = 0.4
+"""Until then, a hurried `predict` makes do with the motion of the interval before."""
 
 
 class RealtimeStream(TallyStream):
-    _context: Context
+    _context: Future[Context]
+    _earlier: Context | None
 
     def __init__(self, network: RealtimeNet, layout: Layout, contrast: Contrast | None) -> None:
         super().__init__(layout, contrast)
         self._sources: list[Any] = []
-        self._details: list[Tensor] = []
+        self._details: list[Future[Tensor]] = []
         passes = _Passes(network, layout, self.steps, self.grid)
         replayed: Callable[..., Any] = Replayed if layout.device.type == "cuda" else partial
-        self._interval, self._instant = replayed(passes.interval), replayed(passes.instant)
-        self._keyframe = replayed(passes.keyframe)
+        self._motion, self._finish = replayed(passes.motion), replayed(passes.finish)
+        # Not a graph, which would overwrite a result that must outlive the next keyframe.
+        self._detail = passes.detail
+        self._instant, self._keyframe = replayed(passes.instant), replayed(passes.keyframe)
 
     def _advance(self, image: Tensor) -> None:
         ycc = to_ycc(self.padded(image))
@@ -40,28 +47,57 @@ class RealtimeStream(TallyStream):
         events = self.events.between(self.start_ns, self.end_ns)
         step_ns = self.period_ns / (VOXEL_BINS - 1)
         self.steps.spread(tally[0, 2:].flatten(1), *events, self.start_ns, step_ns)
-        guess = search_flow(before[:, :1], ycc[:, :1], self.layout.causal)
-        rows = {"ycc0": before, "ycc1": ycc, "tally": tally, "guess": guess}
-        self._context, details = self._interval(rows | {"contrast": self.thresholds})
-        kept = len(self.keyframes)
-        self._sources = ([*self._sources, self.steps.source(ycc)] * 2)[-kept:]
-        self._details = ([*self._details, *(detail.clone() for detail in details)] * 2)[-kept:]
+        rows = {"ycc0": before, "ycc1": ycc, "tally": tally, "contrast": self.thresholds}
+        lanes, kept = self.layout.lanes, len(self.keyframes)
 
-    def _render(self, stamp_ns: int, extras: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        motion, causal = self._motion, self.layout.causal
+
+        def find_motion() -> Context:
+            return motion(rows | {"guess": search_flow(before[:, :1], ycc[:, :1], causal)})
+
+        # Keyframes that no instant waits for must not pile up behind the lanes.
+        self._earlier = self._context.result() if self._sources else None
+        self._sources = ([*self._sources, self.steps.source(ycc)] * 2)[-kept:]
+        if self.layout.size == self.layout.shape[:2]:
+            (self._context,) = lanes.submit_first(find_motion)
+            return
+        find_detail = partial(self._detail, ycc)
+        if self.layout.hurried:  # In one lane, so that the other goes on with the instants.
+            detail, self._context = lanes.submit_first(find_detail, find_motion)
+        else:
+            (detail,), (self._context,) = map(lanes.submit_first, (find_detail, find_motion))
+        self._details = ([*self._details, detail] * 2)[-kept:]
+
+    def _job(self, stamp_ns: int, extras: bool) -> Callable[[], Outputs]:
         # A keyframe is shown as it came, with all of its detail.
         which = {self.start_ns: 0, self.end_ns: -1}.get(stamp_ns)
-        image = velocity = error = None
+        latest, sources, details = self._context, self._sources, self._details
+        keyframes, phase, now = self.keyframes, self.phase(stamp_ns), []
+        stand_in = self._earlier if self.layout.hurried and phase < _EARLY_PHASE else None
         if which is None or extras:
-            time = self.thresholds.new_full((1,), self.phase(stamp_ns))
-            known = self._context, self._sources, self._details, self.ends
-            image, velocity, error = self._instant(
-                *known, self.seen(stamp_ns), self.thresholds, time
-            )
-        if which is not None:
-            details = [self._details[which]] if self._details else []
-            image = self._keyframe(self.keyframes[which], details)
-        assert image is not None
-        return image, velocity, error
+            time = self.thresholds.new_full((1,), phase)
+            now = [self.ends, self.seen(stamp_ns).clone(), self.thresholds, time]
+
+        def render() -> Outputs:
+            picture = velocity = error = None
+            if now:
+                context = stand_in if stand_in and not latest.done() else latest.result()
+                picture, velocity, error = self._instant(context, sources, *now)
+            found = [detail.result() for detail in details]
+            if which is None:
+                return self._finish(picture, found), velocity, error
+            return self._keyframe(keyframes[which], found[which:][:1]), velocity, error
+
+        return render
+
+
+class _Picture(NamedTuple):
+    """An instant before it is enlarged."""
+
+    ycc: Tensor
+    flow: Tensor
+    gates: Tensor
+    own_details: list[Tensor]
 
 
 class _Passes:
@@ -75,36 +111,36 @@ class _Passes:
         self._at_rest = torch.zeros(1, 2, grid[0] // 2, grid[1] // 2, device=layout.device)
         self._open = torch.ones_like(self._at_rest[:, :1])
 
-    def interval(self, rows: Examples) -> tuple[Context, list[Tensor]]:
-        motion, size = self._network.find_motion(self._renderer, rows), self._layout.size
-        enlarges = size != self._layout.shape[:2]
-        details = [self._network.find_detail(self._luma(rows["ycc1"]), size)] if enlarges else []
-        return self._renderer.context(motion), details
+    def motion(self, rows: Examples) -> Context:
+        return self._renderer.context(self._network.find_motion(self._renderer, rows))
 
-    def keyframe(self, ycc: Tensor, details: list[Tensor]) -> Tensor:
-        return self._finish(ycc, details, self._at_rest, self._open)
+    def detail(self, ycc: Tensor) -> Tensor:
+        return self._network.find_detail(self._luma(ycc), self._layout.size)
 
     def instant(
-        self,
-        context: Context,
-        sources: list[Any],
-        details: list[Tensor],
-        ends: Tensor,
-        seen: Tensor,
-        thresholds: Tensor,
-        time: Tensor,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        instant = self._renderer(context, sources, ends, seen, thresholds, time, self._steps)
-        y, flow, gates = self._luma(instant.ycc), instant.flow, instant.gates
-        own = self._renderer.own_detail(y, instant, self._layout.size) if details else None
-        if own is not None:
-            details = [own, *details]
-            flow, gates = torch.cat([self._at_rest, flow], 1), torch.cat([self._open, gates], 1)
-        return self._finish(instant.ycc, details, flow, gates), instant.velocity, instant.error
+        self, context: Context, sources: list[Tensor], *now: Tensor
+    ) -> tuple[_Picture, Tensor, Tensor]:
+        """`now` is the renderer's `ends`, `seen`, `contrast` and `time`."""
+        ends, seen, contrast, time = now
+        instant = self._renderer(context, sources, ends, seen, contrast, time, self._steps)
+        picture, size = _Picture(instant.ycc, instant.flow, instant.gates, []), self._layout.size
+        if size != self._layout.shape[:2]:
+            own = self._renderer.own_detail(self._luma(instant.ycc), instant, size)
+            if own is not None:
+                flow = torch.cat([self._at_rest, picture.flow], 1)
+                picture = _Picture(
+                    picture.ycc, flow, torch.cat([self._open, picture.gates], 1), [own]
+                )
+        return picture, instant.velocity, instant.error
+
+    def keyframe(self, ycc: Tensor, details: list[Tensor]) -> Tensor:
+        return self.finish(_Picture(ycc, self._at_rest, self._open, []), details)
+
+    def finish(self, picture: _Picture, details: list[Tensor]) -> Tensor:
+        ycc, flow, gates, own = picture
+        shape, size = self._layout.shape, self._layout.size
+        return self._steps.finish(ycc, own + details, flow, gates, shape, size)
 
     def _luma(self, ycc: Tensor) -> Tensor:
         height, width, _ = self._layout.shape
         return ycc[:, :1, :height, :width]
-
-    def _finish(self, ycc: Tensor, details: list[Tensor], flow: Tensor, gates: Tensor) -> Tensor:
-        return self._steps.finish(ycc, details, flow, gates, self._layout.shape, self._layout.size)

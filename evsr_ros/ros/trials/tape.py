@@ -12,7 +12,8 @@ from evsr_ros.frames.types import CameraInfo, Keyframe
 
 KEYFRAME_RATE_HZ = 25
 INTERVAL_NS = 10**9 // KEYFRAME_RATE_HZ
-PACKET_NS = 4_000_000
+PACKET_NS = 1_000_000
+"""As the drivers send by default."""
 """How often a Prophesee camera delivers."""
 PACKETS_PER_INTERVAL = INTERVAL_NS // PACKET_NS
 

@@ -10,6 +10,6 @@ options:
   context: true
   flow_supervision: 0.02
 stages:
-  - {objective: joint, steps: 3400, batch: 3, crop: 56, scale: [4, 4], instants: 1,
+  - {objective: joint, steps: 2000, batch: 3, crop: 56, scale: [4, 4], instants: 1,
      optimizer: muon, learning_rate: 1.5e-3, final_learning_rate: 2.0e-5, betas: [0.9, 0.99],
      warmup: 40, pool: 50, reuse: 4, cuda_graph: true}
