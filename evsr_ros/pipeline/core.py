@@ -205,6 +205,11 @@ class Pipeline:
         self._events.read_ahead()
 
     @property
+    def awaits_events(self) -> bool:
+        """Whether the next packet may allow a frame."""
+        return self._active.mode == "predict" or self._keyframes.head is not None
+
+    @property
     def events_heard_s(self) -> float:
         """When the last packet came that is worth waiting behind, on the steady clock."""
         clock = self._events.clock

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 
+from evsr_ros.events.types import Packet
 from evsr_ros.frames.types import Frame
 from evsr_ros.models.interface import Model
 from evsr_ros.pipeline.core import Instant, Item, Pipeline
@@ -72,7 +73,9 @@ class LivePipeline:
     def push(self, item: Item) -> None:
         """Queue one input. Raises `EvsrError` if it is refused, which costs nothing else."""
         self._pipeline.push(item)
-        self._input_came.set()
+        # Waking for each of a thousand packets a second would cost a tenth of a core.
+        if not isinstance(item, Packet) or self._pipeline.awaits_events:
+            self._input_came.set()
 
     def report(self, problem: str) -> None:
         """Add a problem of the caller's to those of `status`."""

@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -21,8 +22,9 @@ from evsr_ros.pipeline import keyframes as keyframe_queue
 from evsr_ros.pipeline import packets as packet_queue
 from evsr_ros.pipeline.keyframes import Entry
 from evsr_ros.pipeline.live import LivePipeline
-from evsr_ros.pipeline.pacing import Pacer
+from evsr_ros.pipeline.pacing import Pacer, Thinner
 
+OWN_THREADS = ("evsr-worker", "evsr-publisher")
 PATIENT = {"event_timeout_s": 60, "max_delay_s": 60}
 MODES = ("interpolate", "predict")
 
@@ -41,7 +43,7 @@ def live(publish=None, **values):
     pipeline.with_confidence = True
     with closing(pipeline):
         yield pipeline, frames, failures
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("evsr-")]
+    assert not [thread for thread in threading.enumerate() if thread.name in OWN_THREADS]
 
 
 def wait_for(condition):
@@ -60,8 +62,8 @@ def play(pipeline, items, pause_s=0.0):
 @contextmanager
 def held_worker(monkeypatch):
     """The model does not return from its next frame until the block ends."""
-    go, render = threading.Event(), PhysicsStream.render
-    monkeypatch.setattr(PhysicsStream, "render", lambda *a, **k: go.wait(60) and render(*a, **k))
+    go, render = threading.Event(), PhysicsStream.start
+    monkeypatch.setattr(PhysicsStream, "start", lambda *a, **k: go.wait(60) and render(*a, **k))
     try:
         yield
     finally:
@@ -83,7 +85,7 @@ def test_live_and_replay_agree_in_interpolate(encoding, places):
 
 
 def test_predict_follows_the_events_and_publishes_off_the_worker(monkeypatch):
-    publishers, workers, frames, render = set(), set(), [], PhysicsStream.render
+    publishers, workers, frames, render = set(), set(), [], PhysicsStream.start
 
     def noted(*arguments, **options):
         workers.add(threading.get_ident())
@@ -93,7 +95,7 @@ def test_predict_follows_the_events_and_publishes_off_the_worker(monkeypatch):
         publishers.add(threading.get_ident())
         frames.append(frame)
 
-    monkeypatch.setattr(PhysicsStream, "render", noted)
+    monkeypatch.setattr(PhysicsStream, "start", noted)
     with live(publish, mode="predict", rate=200, **PATIENT) as (pipeline, _, _):
         assert workers and pipeline.status().frames == 0, "it warms up before any input"
         play(pipeline, [keyframes()[0], *packets()[:20]])
@@ -130,9 +132,9 @@ def test_predict_does_not_run_ahead_of_a_paused_bag():
 def test_a_slow_model_costs_frames_and_no_events(mode, monkeypatch):
     values = {"mode": mode, "factor": 8, "max_delay_s": 0.02, "event_timeout_s": 60}
     with live(**values) as (pipeline, frames, _):
-        render = PhysicsStream.render
+        render = PhysicsStream.start
         monkeypatch.setattr(
-            PhysicsStream, "render", lambda *a, **k: time.sleep(0.15) or render(*a, **k)
+            PhysicsStream, "start", lambda *a, **k: time.sleep(0.15) or render(*a, **k)
         )
         play(pipeline, by_stamp(keyframes(), packets()), 0.004)
         wait_for(lambda: pipeline.status().events == len(streams.take().events))
@@ -176,7 +178,7 @@ def test_a_thread_that_dies_is_reported(place, monkeypatch):
 
     with live(fail if place == "publisher" else None) as (pipeline, _, failures):
         if place == "worker":
-            monkeypatch.setattr(PhysicsStream, "render", fail)
+            monkeypatch.setattr(PhysicsStream, "start", fail)
         play(pipeline, by_stamp(keyframes(), packets()))
         wait_for(lambda: failures)
     assert [str(failure) for failure in failures] == ["out of memory"]
@@ -223,3 +225,16 @@ def test_pacing_adds_no_lasting_delay_after_a_pause_or_a_lost_image():
     arrivals_s = 0.04 * numbers + 3 * (numbers > 40)
     due_s = paced(arrivals_s, map(at, numbers.tolist()))
     np.testing.assert_allclose(due_s[5:, -1] - arrivals_s[5:], 0.013 + 0.035, atol=1e-6)
+
+
+def test_a_lasting_overload_is_thinned_evenly_and_then_forgotten():
+    thinner, lag_s = Thinner(max_delay_s=0.1), 0.0
+    for _ in range(100):  # Eight instants of 8 ms each, in intervals of 40 ms.
+        thinner.begin(lag_s)
+        kept = [thinner.keeps() for _ in range(8)]
+        lag_s = max(lag_s + 0.008 * sum(kept) - 0.04, 0)
+    assert sum(kept) == pytest.approx(5, abs=1) and lag_s < 0.05
+    assert all(a or b for a, b in pairwise(kept))
+    for _ in range(20):
+        thinner.begin(0)
+    assert all(thinner.keeps() for _ in range(8))

@@ -97,7 +97,7 @@ def test_an_existing_output_is_kept(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_leaves_nothing(tmp_path, monkeypatch, number):
-    monkeypatch.setattr(Pipeline, "finish", lambda _: signal.raise_signal(number))
+    monkeypatch.setattr(Pipeline, "_start_rest", lambda _: signal.raise_signal(number))
     assert process(tmp_path, short(), "out") == 130
     assert names(tmp_path) == ["in"]
 
