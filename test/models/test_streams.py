@@ -13,6 +13,7 @@ from evsr_ros.events.types import Events, PixelEvents
 from evsr_ros.frames.types import Keyframe
 from evsr_ros.models import load
 from evsr_ros.models.lanes import Lanes
+from evsr_ros.models.realtime import pixels, tally
 from evsr_ros.models.realtime import stream as realtime
 from evsr_ros.models.timeline import DeviceEvents
 from evsr_ros.pipeline.core import Pipeline
@@ -185,6 +186,17 @@ def test_only_live_predict_goes_on_without_the_newest_motion(monkeypatch):
     finally:
         found.set()
     assert 0 < np.abs(hurried - patient.result().image.astype(float)).mean() < 2
+
+
+@pytest.mark.parametrize("mode", ["interpolate", "predict"])
+@pytest.mark.parametrize("name", CAUSAL)
+def test_the_torch_steps_that_a_gpu_runs_give_the_same_frames(name, mode, monkeypatch):
+    keyframes, events = scene()
+    stamp_ns = 2 * PERIOD_NS + (15_000_000 if mode == "predict" else -15_000_000)
+    compiled = stream_of(name, mode, keyframes[:3], events, 3).render(stamp_ns).image
+    monkeypatch.setattr(tally, "pixels_cpu", pixels)
+    defined = stream_of(name, mode, keyframes[:3], events, 3).render(stamp_ns).image
+    assert np.abs(compiled - defined.astype(float)).mean() < 0.3
 
 
 def test_a_burst_does_not_keep_its_memory():

@@ -65,7 +65,8 @@ class RealtimeStream(TallyStream):
         if self.layout.hurried:  # In one lane, so that the other goes on with the instants.
             detail, self._context = lanes.submit_first(find_detail, find_motion)
         else:
-            (detail,), (self._context,) = map(lanes.submit_first, (find_detail, find_motion))
+            (detail,) = lanes.submit_first(find_detail)
+            (self._context,) = lanes.submit_first(find_motion)
         self._details = ([*self._details, detail] * 2)[-kept:]
 
     def _job(self, stamp_ns: int, extras: bool) -> Callable[[], Outputs]:
