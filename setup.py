@@ -8,7 +8,20 @@ from setuptools import find_packages, setup
 MANIFEST = ElementTree.parse("package.xml")
 PACKAGE = MANIFEST.findtext("name")
 SHARE = Path("share") / PACKAGE
-DATA_SUFFIXES = ("safetensors", "cu", "cuh", "h", "yaml", "xml", "json", "html", "j2", "css", "js")
+DATA_SUFFIXES = (
+    "safetensors",
+    "md",
+    "cu",
+    "cuh",
+    "h",
+    "yaml",
+    "xml",
+    "json",
+    "html",
+    "j2",
+    "css",
+    "js",
+)
 
 
 def shared_files(folder: str, *patterns: str) -> list[tuple[str, list[str]]]:

@@ -6,7 +6,7 @@ import ctypes
 import gc
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -18,6 +18,12 @@ def reuse_large_allocations(kept_bytes: int = 64 << 20) -> None:
     if _GLIBC:
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, kept_bytes // 2)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, kept_bytes)
+
+
+def use_one_heap() -> None:
+    """Call this before threads start: `release_free_memory` cannot shorten heaps of their own."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
 
 
 def release_free_memory() -> None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from evsr_ros.errors import EvsrError
+from evsr_ros.heap import use_one_heap
 from evsr_ros.pipeline.settings import Settings
 from evsr_ros.ros.session import open_node, ros_session
 
@@ -16,6 +17,7 @@ _SWITCH_INTERVAL_S = 0.0005
 def run(args: Sequence[str] | None = None, settings: Settings | None = None) -> None:
     """Run the node until it is interrupted. Raises `EvsrError` if it cannot start or go on."""
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    use_one_heap()
     with ros_session(args) as transport, open_node("evsr") as node:
         from evsr_ros.ros.parameters import declare_settings
 

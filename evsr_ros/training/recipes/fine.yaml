@@ -13,5 +13,5 @@ options:
 stages:
   - {objective: upscaler, steps: 8064, batch: 8, crop: 64, optimizer: muon, learning_rate: 1.2e-3,
      weight_decay: 0.1, warmup: 100, betas: [0.9, 0.99], pool: 96, reuse: 28, cuda_graph: true}
-  - {steps: 2304, batch: 8, crop: 64, instants: 2, optimizer: muon, learning_rate: 7.0e-4,
+  - {steps: 1920, batch: 8, crop: 64, instants: 2, optimizer: muon, learning_rate: 7.0e-4,
      weight_decay: 0.1, warmup: 50, betas: [0.9, 0.99], pool: 64, reuse: 6, cuda_graph: true}
