@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
 from numba import prange
-from numba.extending import intrinsic
 from numpy import float32 as f32
 from numpy import uint32 as u32
 from numpy.typing import NDArray
+
+from evsr_ros.kernels.jit import parallel, serial
+from evsr_ros.kernels.vectors import loader, store
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int32]
@@ -23,25 +23,20 @@ MARGIN = 5
 """How far a source's border is repeated, so that `warp` need not clamp each tap."""
 RUN = 8
 _0, _1, _2, _4, _HALF = f32(0), f32(1), f32(2), f32(4), f32(0.5)
-
-# Sharing torch's OpenMP threads spares two pools from spinning against each other.
-numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": True, "error_model": "numpy"}
-_serial = numba.njit(**_OPTIONS)
-_parallel = numba.njit(parallel=True, **_OPTIONS)
+_load = loader(RUN)
 
 
-@_serial
+@serial
 def _clamp(x: Any, low: Any, high: Any) -> Any:
     return min(max(x, low), high)
 
 
-@_serial
+@serial
 def _squash(x: f32) -> f32:
     return x / np.sqrt(x * x + _1)
 
 
-@_serial
+@serial
 def _exp(x: f32) -> f32:
     """Within 1e-5 from -4 to 4. The library's does not vectorise."""
     x = x * f32(1 / 16)
@@ -50,7 +45,7 @@ def _exp(x: f32) -> f32:
     return (y * y) * (y * y)
 
 
-@_serial
+@serial
 def cubic(t: f32) -> tuple[f32, f32, f32, f32]:
     """The weights of the pixels at -1, 0, 1 and 2 for a place `t` from 0 to 1, as torch's."""
     a, s = f32(-0.75), _1 - t
@@ -59,14 +54,14 @@ def cubic(t: f32) -> tuple[f32, f32, f32, f32]:
     return a * t * s * s, near, far, a * s * t * t
 
 
-@_serial
+@serial
 def count(planes: Floats, index: Indices, weight: Floats) -> None:
     signs = weight.view(np.uint32)  # A comparison would compile to a branch, mostly mispredicted.
     for i in range(len(index)):
         planes[signs[i] >> 31, u32(index[i])] += abs(weight[i])
 
 
-@_serial
+@serial
 def spread(
     planes: Floats, time: NDArray[np.int64], index: Indices, weight: Floats, start: int, step: f32
 ) -> None:
@@ -79,7 +74,7 @@ def spread(
             plane[u32(index[i])] += weight[i] * (_1 - abs(f32(time[i] - centre)) * rate)
 
 
-@_parallel
+@parallel
 def describe(
     ends: Floats,
     seen: Floats,
@@ -132,7 +127,7 @@ def describe(
                 out[u32(8 * x + k)] = rows[k, x]
 
 
-@_serial
+@serial
 def _cubic_pair(plane: Floats, at: Any, w: tuple[f32, f32, f32, f32]) -> tuple[f32, f32]:
     """Two neighbouring results of a row, whose taps start at `at`."""
     a, b, c = plane[u32(at)], plane[u32(at + 1)], plane[u32(at + 2)]
@@ -140,13 +135,13 @@ def _cubic_pair(plane: Floats, at: Any, w: tuple[f32, f32, f32, f32]) -> tuple[f
     return w[0] * a + w[1] * b + w[2] * c + w[3] * d, w[0] * b + w[1] * c + w[2] * d + w[3] * e
 
 
-@_serial
+@serial
 def _linear_pair(plane: Floats, at: Any, t: f32) -> tuple[f32, f32]:
     a, b, c = plane[u32(at)], plane[u32(at + 1)], plane[u32(at + 2)]
     return a + t * (b - a), b + t * (c - b)
 
 
-@_parallel
+@parallel
 def warp(
     source: Floats, flow: Floats, first: int, base: Floats, moved: Floats, misfit: Floats, slot: int
 ) -> None:
@@ -189,7 +184,7 @@ def warp(
                     moved[channel, y + 1, x + side] = r1[side] + v * (r2[side] - r1[side])
 
 
-@_parallel
+@parallel
 def blend(
     controls: Floats,
     carried: Floats,
@@ -215,7 +210,7 @@ def blend(
                 ycc[2, y, x] = first[2, y, x] + mix * (last[2, y, x] - first[2, y, x]) + red
 
 
-@_parallel
+@parallel
 def widen(
     ycc: Floats, sharpness: f32, green: Floats, starts: Indices, weights: Floats, wide: Floats
 ) -> None:
@@ -258,22 +253,7 @@ def widen(
                 )
 
 
-@intrinsic
-def _copy_run(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
-    """Copy `RUN` floats between addresses in one move. A loop this short is not vectorised."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        run = ir.VectorType(ir.FloatType(), RUN).as_pointer()
-        into, out_of = (
-            builder.inttoptr(builder.add(base, builder.mul(index, index.type(4))), run)
-            for base, index in (arguments[:2], arguments[2:])
-        )
-        builder.store(builder.load(out_of, align=4), into, align=4)
-
-    return numba.void(numba.uintp, numba.intp, numba.uintp, numba.intp), generate
-
-
-@_serial
+@serial
 def _move_row(moved: Floats, detail: Floats, edges: Indices, moves: Indices, y: int) -> None:
     """Fill `moved`, which has `RUN` to spare, cell by cell. Cell c covers `edges[c:c + 2]`."""
     width = edges[-1]
@@ -283,13 +263,13 @@ def _move_row(moved: Floats, detail: Floats, edges: Indices, moves: Indices, y: 
         row = _clamp(y + moves[1, cell], 0, last) * width
         at = start + moves[0, cell]
         if 0 <= at <= width - RUN and stop - start <= RUN:
-            _copy_run(moved.ctypes.data, start, detail.ctypes.data, row + at)  # type: ignore[call-arg]
+            store(moved, start, _load(detail, row + at))
         else:
             for x in range(stop - start):
                 moved[u32(start + x)] = detail[u32(row + _clamp(at + x, 0, width - 1))]
 
 
-@_serial
+@serial
 def _write_row(
     wide: Floats, start: int, weights: Floats, extra: Floats, out: NDArray[np.uint8]
 ) -> None:
@@ -318,7 +298,7 @@ def _write_row(
             out[3 * x], out[3 * x + 1], out[3 * x + 2] = red[x], green[x], blue[x]
 
 
-@_parallel
+@parallel
 def heighten(
     wide: Floats,
     starts: Indices,

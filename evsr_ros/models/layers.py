@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from evsr_ros.kernels.winograd import Winograd
 
 _LEAK = 0.125
 """Without it, most units of a network this narrow die early in training and never return."""
@@ -18,26 +22,42 @@ def rectify(x: Tensor) -> Tensor:
 class Conv(nn.Conv2d):
     """A convolution that can add a tensor to its result and rectify it, faster once packed."""
 
-    packs = False
-    """Whether to lay the weights out for oneDNN, as torch's compiler does. They cannot learn."""
-    _packed: tuple[torch.Size, Tensor] | None = None
+    _packed: Callable[[Tensor, Tensor | None, float], Tensor] | None = None
+
+    def pack(self) -> None:
+        """Lay the weights out for one picture at a time on a CPU. They cannot learn afterwards."""
+        if self.weight.dtype == torch.bfloat16:
+            self._packed = _OneDnn(self)
+        elif Winograd.suits(self):
+            self._packed = Winograd(self)
 
     def forward(self, x: Tensor, plus: Tensor | None = None, relu: bool = False) -> Tensor:
-        if not self.packs:
-            x = super().forward(x)
-            x = x if plus is None else x.add_(plus)
-        else:
-            fused = torch.ops.mkldnn._convolution_pointwise
-            geometry = self.padding, self.stride, self.dilation, self.groups
-            # The best layout depends on the input's size.
-            if (packed := self._packed) is None or packed[0] != x.shape:
-                reorder = torch.ops.mkldnn._reorder_convolution_weight
-                packed = self._packed = x.shape, reorder(self.weight, *geometry, x.shape)
-            kernel = packed[1], self.bias, *geometry
-            if plus is None:
-                return fused.default(x, *kernel, "leaky_relu" if relu else "none", [_LEAK], "")
-            x = fused.binary(x, plus, *kernel, "add", 1.0, None, [], "")
+        if self._packed:
+            return self._packed(x, plus, _LEAK if relu else 1)
+        x = super().forward(x)
+        x = x if plus is None else x.add_(plus)
         return rectify(x) if relu else x
+
+
+class _OneDnn:
+    """A layer's weights laid out as torch's compiler would."""
+
+    def __init__(self, layer: nn.Conv2d) -> None:
+        self._weight, self._bias = layer.weight, layer.bias
+        self._geometry = layer.padding, layer.stride, layer.dilation, layer.groups
+        self._packed: tuple[torch.Size, Tensor] | None = None
+
+    def __call__(self, x: Tensor, plus: Tensor | None, leak: float) -> Tensor:
+        fused = torch.ops.mkldnn._convolution_pointwise
+        # The best layout depends on the input's size.
+        if (packed := self._packed) is None or packed[0] != x.shape:
+            reorder = torch.ops.mkldnn._reorder_convolution_weight
+            packed = self._packed = x.shape, reorder(self._weight, *self._geometry, x.shape)
+        kernel = packed[1], self._bias, *self._geometry
+        if plus is None:
+            return fused.default(x, *kernel, "none" if leak == 1 else "leaky_relu", [leak], "")
+        x = fused.binary(x, plus, *kernel, "add", 1.0, None, [], "")
+        return x if leak == 1 else functional.leaky_relu_(x, leak)
 
 
 def conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> Conv:

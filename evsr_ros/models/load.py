@@ -11,6 +11,7 @@ import torch
 
 from evsr_ros.errors import ModelError
 from evsr_ros.heap import reuse_large_allocations
+from evsr_ros.kernels.jit import is_thread_safe
 from evsr_ros.models import checkpoint
 from evsr_ros.models.devices import choose_device, has_bfloat16
 from evsr_ros.models.interface import Contrast, Mode, Model, Stream
@@ -18,7 +19,6 @@ from evsr_ros.models.lanes import Lanes
 from evsr_ros.models.layers import Conv
 from evsr_ros.models.pair_stream import PairStream
 from evsr_ros.models.physics import PhysicsStream
-from evsr_ros.models.realtime import pixels_cpu
 from evsr_ros.models.realtime.network import RealtimeNet
 from evsr_ros.models.realtime.stream import RealtimeStream
 from evsr_ros.models.timeline import Layout
@@ -87,7 +87,7 @@ def load_model(name_or_path: str, device: str = "auto", threads: int = 0) -> Mod
         network.to(target, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if isinstance(network, RealtimeNet):
             start = partial(RealtimeStream, _for_speed(network, target))
-            if target.type == "cpu" and threads > 1 and pixels_cpu.is_thread_safe():
+            if target.type == "cpu" and threads > 1 and is_thread_safe():
                 lanes = Lanes(target, threads, 3 if threads == 3 else 2)
         else:
             start = partial(PairStream, network)
@@ -97,8 +97,7 @@ def load_model(name_or_path: str, device: str = "auto", threads: int = 0) -> Mod
 def _for_speed(network: RealtimeNet, device: torch.device) -> RealtimeNet:
     if device.type == "cuda":
         return network.half()
-    if has_bfloat16(device):
-        for layer in network.bfloat16().modules():
-            if isinstance(layer, Conv):
-                layer.packs = True
+    for layer in (network.bfloat16() if has_bfloat16(device) else network).modules():
+        if isinstance(layer, Conv):
+            layer.pack()
     return network

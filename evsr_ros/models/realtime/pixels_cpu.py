@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from evsr_ros.kernels import pixel_loops as loops
+from evsr_ros.kernels.jit import share_threads
 from evsr_ros.kernels.pixel_loops import Floats, Indices
 from evsr_ros.models.brightness import DARK, LUMA
 from evsr_ros.models.realtime import pixels
@@ -19,22 +19,6 @@ from evsr_ros.models.upscaler import sharpness
 
 _CONSTANTS = np.array([DARK, pixels.MAX_LOG_CHANGE, pixels.CLOCK_EVENTS], np.float32)
 _GREEN = np.array([-LUMA[2] / LUMA[1], -LUMA[0] / LUMA[1]], np.float32)
-
-
-def share_threads() -> None:
-    """Make this thread's compiled loops use as many cores as torch does."""
-    threads = torch.get_num_threads()
-    if numba.get_num_threads() != threads:
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-    # Starting numba's threads resets OpenMP's count, which is torch's too.
-    if torch.get_num_threads() != threads:
-        torch.set_num_threads(threads)
-
-
-def is_thread_safe() -> bool:
-    """Without OpenMP or TBB, numba has a pool of its own, which two threads cannot share."""
-    share_threads()
-    return numba.threading_layer() != "workqueue"
 
 
 def count(planes: Tensor, index: Tensor, weight: Tensor) -> None:
