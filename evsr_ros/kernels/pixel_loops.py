@@ -14,20 +14,17 @@ from numpy import uint32 as u32
 from numpy.typing import NDArray
 
 from evsr_ros.kernels.jit import parallel, serial
-from evsr_ros.kernels.vectors import loader, store
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int32]
 
 MARGIN = 5
 """How far a source's border is repeated, so that `warp` need not clamp each tap."""
-RUN = 8
 _0, _1, _2, _4, _HALF = f32(0), f32(1), f32(2), f32(4), f32(0.5)
-_load = loader(RUN)
 
 
 @serial
-def _clamp(x: Any, low: Any, high: Any) -> Any:
+def clamp(x: Any, low: Any, high: Any) -> Any:
     return min(max(x, low), high)
 
 
@@ -97,14 +94,14 @@ def describe(
         on01, off01, base, gap = ends[2, y], ends[3, y], carried[0, y], carried[1, y]
         change, busy0, busy1 = rows[3], rows[4], rows[5]
         for x in range(width):
-            change[x] = _clamp(on0[x] * on - off0[x] * off, -limit, limit)
+            change[x] = clamp(on0[x] * on - off0[x] * off, -limit, limit)
             busy0[x] = on0[x] + off0[x]
         for x in range(width):
-            base[x] = _clamp((luma0[x] + dark) * _exp(change[x]) - dark, _0, _1)
+            base[x] = clamp((luma0[x] + dark) * _exp(change[x]) - dark, _0, _1)
         for x in range(width):
             undone = ((off01[x] - off0[x]) * off - (on01[x] - on0[x]) * on) * future
-            from1 = (luma1[x] + dark) * _exp(_clamp(undone, -limit, limit)) - dark
-            gap[x] = _clamp(from1, _0, _1) - base[x]
+            from1 = (luma1[x] + dark) * _exp(clamp(undone, -limit, limit)) - dark
+            gap[x] = clamp(from1, _0, _1) - base[x]
         for x in range(width):
             busy1[x] = (on01[x] + off01[x] - busy0[x]) * future
         for x in range(width):
@@ -159,8 +156,8 @@ def warp(
             u, v = u - left, v - top
             # Clamped as integers, so that not even a NaN can leave the source.
             at = (
-                (_clamp(int(top), -3, height) + MARGIN) * pitch
-                + _clamp(int(left), -3, width)
+                (clamp(int(top), -3, height) + MARGIN) * pitch
+                + clamp(int(left), -3, width)
                 + MARGIN
             )
             across, w = cubic(u), cubic(v)
@@ -208,130 +205,3 @@ def blend(
                 ycc[0, y, x] = integrated + trust * (warped - integrated) + residual
                 ycc[1, y, x] = first[1, y, x] + mix * (last[1, y, x] - first[1, y, x]) + blue
                 ycc[2, y, x] = first[2, y, x] + mix * (last[2, y, x] - first[2, y, x]) + red
-
-
-@parallel
-def widen(
-    ycc: Floats, sharpness: f32, green: Floats, starts: Indices, weights: Floats, wide: Floats
-) -> None:
-    """Sharpen, turn into RGB levels from 0 to 255, and enlarge each row.
-
-    `ycc` may be larger than the (C, H, W') `wide` needs; `starts[-1]` is the width in use.
-    """
-    channels, height, outputs = wide.shape
-    width, last = starts[-1], height - 1
-    for y in prange(height):
-        above, below = u32(_clamp(np.int64(y) - 1, 0, last)), u32(_clamp(np.int64(y) + 1, 0, last))
-        line = np.empty((3, width + 4), np.float32)
-        for x in range(width):
-            line[0, x + 2] = ycc[0, y, x]
-        line[0, 1], line[0, width + 2] = line[0, 2], line[0, width + 1]
-        for x in range(width):
-            around = ycc[0, above, x] + ycc[0, below, x] + line[0, x + 1] + line[0, x + 3]
-            line[1, x + 2] = line[0, x + 2] + sharpness * (_4 * line[0, x + 2] - around)
-        for x in range(width):
-            sharp, blue, red = line[1, x + 2], ycc[1, y, x], ycc[2, y, x]
-            if channels == 1:
-                blue = red = _0
-            line[0, x + 2] = _clamp(sharp + red, _0, _1) * f32(255)
-            line[1, x + 2] = _clamp(sharp + green[0] * blue + green[1] * red, _0, _1) * f32(255)
-            line[2, x + 2] = _clamp(sharp + blue, _0, _1) * f32(255)
-        for k in range(3):
-            line[k, 0] = line[k, 1] = line[k, 2]
-            line[k, width + 2] = line[k, width + 3] = line[k, width + 1]
-        for x in range(outputs):
-            at = starts[x]
-            a, b, c, d = u32(at), u32(at + 1), u32(at + 2), u32(at + 3)
-            wa, wb, wc, wd = weights[x, 0], weights[x, 1], weights[x, 2], weights[x, 3]
-            wide[0, y, x] = wa * line[0, a] + wb * line[0, b] + wc * line[0, c] + wd * line[0, d]
-            if channels == 3:
-                wide[1, y, x] = (
-                    wa * line[1, a] + wb * line[1, b] + wc * line[1, c] + wd * line[1, d]
-                )
-                wide[2, y, x] = (
-                    wa * line[2, a] + wb * line[2, b] + wc * line[2, c] + wd * line[2, d]
-                )
-
-
-@serial
-def _move_row(moved: Floats, detail: Floats, edges: Indices, moves: Indices, y: int) -> None:
-    """Fill `moved`, which has `RUN` to spare, cell by cell. Cell c covers `edges[c:c + 2]`."""
-    width = edges[-1]
-    last = len(detail) // width - 1
-    for cell in range(len(edges) - 1):
-        start, stop = edges[cell], edges[u32(cell + 1)]
-        row = _clamp(y + moves[1, cell], 0, last) * width
-        at = start + moves[0, cell]
-        if 0 <= at <= width - RUN and stop - start <= RUN:
-            store(moved, start, _load(detail, row + at))
-        else:
-            for x in range(stop - start):
-                moved[u32(start + x)] = detail[u32(row + _clamp(at + x, 0, width - 1))]
-
-
-@serial
-def _write_row(
-    wide: Floats, start: int, weights: Floats, extra: Floats, out: NDArray[np.uint8]
-) -> None:
-    last = wide.shape[1] - 1
-    taps = (
-        u32(_clamp(start - 2, 0, last)),
-        u32(_clamp(start - 1, 0, last)),
-        u32(_clamp(start, 0, last)),
-        u32(_clamp(start + 1, 0, last)),
-    )
-    wa, wb, wc, wd = weights[0], weights[1], weights[2], weights[3]
-    channels, width = wide.shape[0], len(extra)
-    levels = np.empty((channels, width), np.uint8)
-    for c in range(channels):
-        ra, rb, rc, rd = wide[c, taps[0]], wide[c, taps[1]], wide[c, taps[2]], wide[c, taps[3]]
-        level = levels[c]
-        for x in range(width):
-            value = wa * ra[x] + wb * rb[x] + wc * rc[x] + wd * rd[x] + extra[x]
-            level[x] = np.int32(_clamp(value, _0, f32(255)))
-    red, green, blue = levels[0], levels[channels // 2], levels[channels - 1]
-    if channels == 1:
-        for x in range(width):
-            out[x] = red[x]
-    else:
-        for x in range(width):
-            out[3 * x], out[3 * x + 1], out[3 * x + 2] = red[x], green[x], blue[x]
-
-
-@parallel
-def heighten(
-    wide: Floats,
-    starts: Indices,
-    weights: Floats,
-    bands: Indices,
-    columns: Indices,
-    detail0: Floats,
-    detail1: Floats,
-    detail2: Floats,
-    details: int,
-    flow: Floats,
-    gates: Floats,
-    zoom: Floats,
-    out: NDArray[np.uint8],
-) -> None:
-    """Enlarge each column and add the moved details. `bands` and `columns` are cells' edges."""
-    width, cells = columns[-1], len(columns) - 1
-    for row in prange(len(bands) - 1):
-        moves = np.empty((3, 2, cells), np.int32)
-        gate = np.empty((3, width), np.float32)
-        extra, moved = np.empty(width, np.float32), np.empty(width + RUN, np.float32)
-        for n in range(details):
-            for cell in range(cells):
-                for axis in range(2):
-                    moves[n, axis, cell] = np.rint(flow[row, cell, 2 * n + axis] * zoom[axis])
-                for x in range(columns[cell], columns[cell + 1]):
-                    gate[n, u32(x)] = gates[row, cell, n] * f32(255)
-        for y in range(bands[row], bands[row + 1]):
-            for x in range(width):
-                extra[x] = _HALF
-            for n in range(details):
-                detail = detail0 if n == 0 else detail1 if n == 1 else detail2
-                _move_row(moved, detail, columns, moves[n], y)
-                for x in range(width):
-                    extra[x] += gate[n, x] * moved[x]
-            _write_row(wide, starts[y], weights[y], extra, out[y])

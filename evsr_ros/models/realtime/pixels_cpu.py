@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from evsr_ros.kernels import pixel_loops as loops
+from evsr_ros.kernels.enlarge_loops import heighten, widen
 from evsr_ros.kernels.jit import share_threads
 from evsr_ros.kernels.pixel_loops import Floats, Indices
 from evsr_ros.models.brightness import DARK, LUMA
@@ -80,16 +81,15 @@ def finish(
     height, width, channels = shape
     across, across_weights, columns = _plan(width, size[1])
     down, down_weights, bands = _plan(height, size[0])
-    wide = np.empty((channels, height, size[1]), np.float32)
+    wide = np.empty((height, size[1] + 3, channels), np.float32)
     strength = np.float32(sharpness(size[1] / width))
-    loops.widen(ycc.contiguous().numpy()[0], strength, _GREEN, across, across_weights, wide)
+    widen(ycc.contiguous().numpy()[0], strength, _GREEN, across, across_weights, wide)
     flat = [*(detail.numpy().ravel() for detail in details), *[_GREEN] * (3 - len(details))]
     zoom = np.array([size[1] / width, size[0] / height], np.float32)
     moves = len(details), _channels_last(flow), _channels_last(gates), zoom
     image = np.empty((*size, channels), np.uint8)
-    loops.heighten(
-        wide, down, down_weights, bands, columns, *flat, *moves, image.reshape(size[0], -1)
-    )
+    rows, out = wide.reshape(height, -1), image.reshape(size[0], -1)
+    heighten(rows, down, down_weights, bands, columns, *flat, *moves, out)
     return torch.from_numpy(image)
 
 
