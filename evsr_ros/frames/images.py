@@ -63,10 +63,12 @@ class ImageReader:
         else:
             samples, layout = _unpack(data, msg)
         stamp_ns = msg.header.stamp.sec * 10**9 + msg.header.stamp.nanosec
-        return Keyframe(stamp_ns, self.picture(samples, layout), msg.header.frame_id)
+        return self.from_samples(stamp_ns, samples, layout, msg.header.frame_id)
 
-    def picture(self, samples: NDArray[Any], layout: str) -> NDArray[np.float32]:
-        """8- or 16-bit samples, in a layout such as `mono` or `bgra`, as a keyframe's image."""
+    def from_samples(
+        self, stamp_ns: int, samples: NDArray[Any], layout: str, frame_id: str
+    ) -> Keyframe:
+        """From 8- or 16-bit samples, in a layout such as `mono` or `bgra`."""
         conversion = _LAYOUTS[layout][1]
         is_mosaic = layout.startswith("bayer")
         if conversion is not None and not is_mosaic:
@@ -77,7 +79,7 @@ class ImageReader:
         image = np.divide(samples, np.float32(white), dtype=np.float32, order="C")
         if samples.itemsize > 1:
             np.minimum(image, 1, out=image)
-        return image.reshape(*image.shape[:2], -1)
+        return Keyframe(stamp_ns, image.reshape(*image.shape[:2], -1), frame_id, white)
 
     def _white(self, samples: NDArray[np.uint16]) -> int:
         if samples.shape != self._shape:  # Another camera, or another mode of it.
@@ -86,8 +88,15 @@ class ImageReader:
 
 
 def to_uint8(image: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """A keyframe's image as a camera would send it, and as the pipeline's frames are."""
+    """A keyframe's image in 8 bits, as the pipeline's frames are."""
     return (image * np.float32(255) + np.float32(0.5)).clip(0, 255).astype(np.uint8)
+
+
+def to_samples(keyframe: Keyframe) -> NDArray[Any]:
+    """The camera's own levels: 16-bit where it has more than 256."""
+    if keyframe.white <= 255:
+        return to_uint8(keyframe.image)
+    return np.rint(keyframe.image * np.float32(keyframe.white)).astype("<u2")
 
 
 def check_image_size(width: int, height: int) -> None:

@@ -16,6 +16,8 @@ class Keyframe:
     image: NDArray[np.float32]
     """(height, width, 1 or 3), grey or RGB, from 0 to 1, contiguous."""
     frame_id: str = ""
+    white: int = 255
+    """The camera's value for full brightness."""
 
 
 @dataclass(frozen=True)

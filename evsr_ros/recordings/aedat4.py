@@ -128,7 +128,7 @@ def _keyframe(frame: dict[str, Any], images: ImageReader) -> Keyframe:
     start_us, end_us = frame["exposure_begin_t"], frame["exposure_end_t"]
     stamp_ns = (start_us + end_us) * 500 if 0 < start_us <= end_us else frame["t"] * 1000
     pixels = np.atleast_3d(frame["pixels"])
-    return Keyframe(stamp_ns, images.picture(pixels, _LAYOUTS[pixels.shape[2]]), _FRAME_ID)
+    return images.from_samples(stamp_ns, pixels, _LAYOUTS[pixels.shape[2]], _FRAME_ID)
 
 
 def _events(rows: Any, stream: dict[str, Any]) -> Events:

@@ -12,7 +12,7 @@ import yaml
 
 from evsr_ros.errors import OutputError
 from evsr_ros.events.types import Packet
-from evsr_ros.frames.images import to_uint8
+from evsr_ros.frames.images import to_samples
 from evsr_ros.frames.types import CameraInfo, Frame
 from evsr_ros.recordings.bag import BAG_FILE, METADATA
 from evsr_ros.recordings.definitions import typestore
@@ -125,7 +125,7 @@ class CameraBag:
         if self._info is not None:
             info = camera_info_bytes(item.stamp_ns, item.frame_id, self._info)
             self._bag.write("/event_camera/camera_info", CAMERA_INFO_TYPE, log_ns, info)
-        parts = image_parts(item.stamp_ns, item.frame_id, to_uint8(item.image))
+        parts = image_parts(item.stamp_ns, item.frame_id, to_samples(item))
         self._bag.write("/event_camera/image_raw", IMAGE_TYPE, log_ns, *parts)
 
 

@@ -20,7 +20,13 @@ PACKET_TYPE = "event_camera_msgs/msg/EventPacket"
 Parts = tuple[bytes, memoryview]
 """A message's fields, and its closing array, which is still the caller's memory."""
 
-_IMAGE_ENCODINGS = {("uint8", 1): "mono8", ("uint8", 3): "rgb8", ("float32", 2): "32FC2"}
+_IMAGE_ENCODINGS = {
+    ("uint8", 1): "mono8",
+    ("uint8", 3): "rgb8",
+    ("uint16", 1): "mono16",
+    ("uint16", 3): "rgb16",
+    ("float32", 2): "32FC2",
+}
 _LITTLE_ENDIAN_CDR = b"\x00\x01\x00\x00"
 
 
@@ -55,7 +61,7 @@ class _Message:
 
 
 def image_parts(stamp_ns: int, frame_id: str, image: NDArray[Any]) -> Parts:
-    """`mono8` or `rgb8` from uint8 (H, W) or (H, W, 1 or 3); `32FC2` from float32 (H, W, 2)."""
+    """`mono` or `rgb` from 8- or 16-bit (H, W) or (H, W, 1 or 3); `32FC2` from (H, W, 2) floats."""
     height, width, channels = np.atleast_3d(image).shape
     message = _Message(stamp_ns, frame_id).add("I", height, width)
     message.text(_IMAGE_ENCODINGS[image.dtype.name, channels]).add("B", 0)

@@ -21,7 +21,7 @@ from sensor_msgs.msg import Image
 from evsr_ros.errors import InputError
 from evsr_ros.events.messages import ARRAY_TYPES
 from evsr_ros.events.types import Packet
-from evsr_ros.frames.images import to_uint8
+from evsr_ros.frames.images import to_samples
 from evsr_ros.frames.types import CameraInfo, Keyframe
 from evsr_ros.recordings.messages import camera_info_bytes, image_bytes, packet_bytes
 from evsr_ros.ros.session import interrupted
@@ -97,7 +97,7 @@ class Player:
         if isinstance(item, CameraInfo):
             return self.camera_infos, camera_info_bytes(*self._header, item)
         self._header = item.stamp_ns, item.frame_id
-        return self.images, image_bytes(*self._header, to_uint8(item.image))
+        return self.images, image_bytes(*self._header, to_samples(item))
 
     def _keep_clock(self, log_ns: int, speed: float, zero_ns: int) -> None:
         """Tick `/clock` up to `log_ns`, also through the gaps between messages."""

@@ -20,7 +20,7 @@ from support.live import PATIENCE_S, new_namespace, running, wait
 
 from evsr_ros.events.decoder import Decoder
 from evsr_ros.events.messages import ARRAY_TYPES, PACKET_TYPES, packet_from_bytes
-from evsr_ros.frames.images import to_uint8
+from evsr_ros.frames.images import ImageReader, to_uint8
 from evsr_ros.recordings.reader import open_recording
 from evsr_ros.recordings.writer import open_camera_bag
 from evsr_ros.ros.player import as_published
@@ -53,6 +53,18 @@ def playing(bag, namespace, *options):
             yield process
         finally:
             process.kill()
+
+
+def test_twelve_bit_images_are_published_whole(loop, tmp_path):
+    samples = np.random.default_rng(0).integers(0, 4096, (24, 32, 1), np.uint16)
+    with open_camera_bag(tmp_path / "deep") as writer:
+        writer.write(ImageReader().from_samples(START_NS, samples, "mono", "camera"))
+    namespace, images = new_namespace(), []
+    loop.subscribe(Image, f"{namespace}/camera/image_raw", images.append, QoSProfile(depth=1))
+    with playing(tmp_path / "deep", namespace):
+        wait(loop, lambda: images)
+    image = deserialize_message(images[0], Image)
+    assert (image.encoding, bytes(image.data)) == ("mono16", samples.tobytes())
 
 
 def test_a_bag_is_published_as_a_driver_would(loop, bag, tape):
