@@ -29,7 +29,8 @@ class _Model(extending.models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, vector: Any) -> Any:
+def _pointer(context: Any, builder: Any, array_type: Any, values: Any, vector: Any) -> Any:
+    array, at = values[:2]
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [at]), vector.llvm.as_pointer())
 
@@ -40,7 +41,7 @@ def loader(lanes: int) -> Any:
 
     def load(_: Any, array: Any, at: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return builder.load(_pointer(context, builder, array, *values, vector), align=4)
+            return builder.load(_pointer(context, builder, array, values, vector), align=4)
 
         return vector(array, types.intp), generate
 
@@ -64,7 +65,7 @@ def filler(lanes: int) -> Any:
 @_intrinsic
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _pointer(context, builder, array, *values[:2], vector), align=4)
+        builder.store(values[2], _pointer(context, builder, array, values, vector), align=4)
 
     return types.void(array, types.intp, vector), generate
 

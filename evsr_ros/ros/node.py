@@ -22,6 +22,7 @@ def run(args: Sequence[str] | None = None, settings: Settings | None = None) -> 
         from evsr_ros.ros.parameters import declare_settings
 
         settings = declare_settings(node, settings or Settings())
+        node.get_logger().info("loading; the first start compiles code, and can take a minute")
         # This brings in torch, which takes seconds: a bad setting is refused before it.
         from evsr_ros.ros.shell import serve
 

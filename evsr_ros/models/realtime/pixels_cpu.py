@@ -81,15 +81,14 @@ def finish(
     height, width, channels = shape
     across, across_weights, columns = _plan(width, size[1])
     down, down_weights, bands = _plan(height, size[0])
-    wide = np.empty((height, size[1] + 3, channels), np.float32)
+    wide = np.empty((height, size[1] * channels), np.int16)
     strength = np.float32(sharpness(size[1] / width))
     widen(ycc.contiguous().numpy()[0], strength, _GREEN, across, across_weights, wide)
     flat = [*(detail.numpy().ravel() for detail in details), *[_GREEN] * (3 - len(details))]
     zoom = np.array([size[1] / width, size[0] / height], np.float32)
     moves = len(details), _channels_last(flow), _channels_last(gates), zoom
     image = np.empty((*size, channels), np.uint8)
-    rows, out = wide.reshape(height, -1), image.reshape(size[0], -1)
-    heighten(rows, down, down_weights, bands, columns, *flat, *moves, out)
+    heighten(wide, down, down_weights, bands, columns, *flat, *moves, image.reshape(size[0], -1))
     return torch.from_numpy(image)
 
 
