@@ -7,6 +7,7 @@ import typer
 
 from evsr_ros.cli.console import progress, say
 from evsr_ros.cli.options import with_settings
+from evsr_ros.errors import SettingsError
 from evsr_ros.pipeline.settings import Settings
 
 _FINE_TUNING_RATE = 0.1
@@ -29,6 +30,9 @@ def train(
         str | None,
         typer.Option(help="A model or checkpoint to fine-tune, at a tenth of the learning rate."),
     ] = None,
+    inherit: Annotated[
+        str | None, typer.Option(help="A model or checkpoint of other sizes to take weights from.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Steps in each stage.")] = None,
     batch: Annotated[int | None, typer.Option(min=1, help="Examples in a step.")] = None,
     scale: Annotated[
@@ -44,6 +48,8 @@ def train(
     from evsr_ros.training.recipe import load_recipe
     from evsr_ros.training.recorded import Take, split
 
+    if start_from and inherit:
+        raise SettingsError("give either --start-from or --inherit")
     if recording and scale is None:
         scale = 1.0  # Shrunk events are less noisy than those that the model will meet.
     plan = load_recipe(recipe).adjusted(
@@ -64,6 +70,7 @@ def train(
         output,
         validation=Sources((), validation or (), held_out) if validation or held_out else None,
         start_from=checkpoint_path(start_from) if start_from else None,
+        inherit=checkpoint_path(inherit) if inherit else None,
         device=settings.device,
     )
     if not trainer.leads:

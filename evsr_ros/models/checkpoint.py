@@ -108,18 +108,27 @@ def restore(network: Network, tensors: Mapping[str, Tensor], path: Path) -> None
 
 
 @torch.no_grad()
-def grow(network: Network, path: Path) -> None:
-    """Start a wider and deeper network from a smaller one's weights, computing what that did.
+def inherit(network: Network, path: Path) -> None:
+    """Take the weights of each top-level part that `network` has room for. Others start anew.
 
-    New channels keep their random weights, and the old ones do not read them yet.
+    A wider or deeper part computes what the smaller did: new channels keep their random weights,
+    and the old ones do not read them yet.
     """
-    wanted = network.state_dict()
-    for name, small in read(path)[0].items():
-        large = wanted.get(name)
-        if large is None or large.ndim != small.ndim or any(map(gt, small.shape, large.shape)):
-            raise ModelError(f"{path} cannot grow into this network, which has no room for {name}")
-        large[: len(small)] = 0
-        large[tuple(map(slice, small.shape))] = small
+    wanted, given = network.state_dict(), read(path)[0]
+
+    def fits(name: str) -> bool:
+        small, large = given[name], wanted.get(name)
+        if large is None or large.ndim != small.ndim:
+            return False
+        return not any(map(gt, small.shape, large.shape))
+
+    anew = {name.partition(".")[0] for name in given if not fits(name)}
+    taken = {name: small for name, small in given.items() if name.partition(".")[0] not in anew}
+    if not taken:
+        raise ModelError(f"this network has no room for any part of {path}")
+    for name, small in taken.items():
+        wanted[name][: len(small)] = 0
+        wanted[name][tuple(map(slice, small.shape))] = small
 
 
 def load(path: Path) -> Network:

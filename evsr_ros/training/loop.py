@@ -20,7 +20,6 @@ from evsr_ros.heap import reuse_large_allocations
 from evsr_ros.models import checkpoint
 from evsr_ros.models.brightness import luma
 from evsr_ros.models.devices import Replayed, choose_device, has_bfloat16
-from evsr_ros.models.load import checkpoint_path
 from evsr_ros.models.network import Clips, Examples
 from evsr_ros.training.data import Data, Sources
 from evsr_ros.training.optimizer import Optimizer
@@ -53,6 +52,7 @@ class Trainer:
         *,
         validation: Sources | None = None,
         start_from: Path | None = None,
+        inherit: Path | None = None,
         device: str = "auto",
     ) -> None:
         self._recipe, self._folder = recipe, folder
@@ -66,7 +66,7 @@ class Trainer:
         torch.manual_seed(recipe.seed)
         torch.backends.cudnn.benchmark = True
         self.network = checkpoint.build(recipe.architecture, recipe.options)
-        self.step, self._saved = self._restore(start_from)
+        self.step, self._saved = self._restore(start_from, inherit)
         self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._data = Data(sources, recipe, self._device)
         self._held_out = Data(validation, recipe, self._device) if validation else self._data
@@ -108,7 +108,9 @@ class Trainer:
             distributed.barrier()
             distributed.destroy_process_group()
 
-    def _restore(self, start_from: Path | None) -> tuple[int, dict[str, Tensor]]:
+    def _restore(
+        self, start_from: Path | None, inherit: Path | None
+    ) -> tuple[int, dict[str, Tensor]]:
         state = self._folder / STATE
         if state.exists():
             tensors, notes = checkpoint.read(state)
@@ -120,8 +122,8 @@ class Trainer:
             raise OutputError(f"{self._folder / MODEL} exists, with no {STATE} to resume from")
         if start_from:
             checkpoint.restore(self.network, checkpoint.read(start_from)[0], start_from)
-        elif self._recipe.grow_from:
-            checkpoint.grow(self.network, checkpoint_path(self._recipe.grow_from))
+        elif inherit:
+            checkpoint.inherit(self.network, inherit)
         return 0, {}
 
     def _begin(self, stage: Stage, resumed: bool) -> tuple[Optimizer, Callable[[Examples], Tensor]]:

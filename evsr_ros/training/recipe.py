@@ -67,8 +67,6 @@ class Recipe(Options):
     architecture: str
     options: dict[str, Any] = Field(default_factory=dict)
     stages: tuple[Stage, ...] = Field(min_length=1)
-    grow_from: str | None = None
-    """A smaller model of the same architecture, or its checkpoint, to start from."""
     seed: int = Field(default=0, ge=0)
     footage_share: float = Field(default=0.35, ge=0, le=1)
     """How many examples come from footage where there are photographs too."""

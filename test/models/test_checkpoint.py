@@ -6,6 +6,7 @@ from safetensors.torch import save_file
 
 from evsr_ros.errors import ModelError, OutputError
 from evsr_ros.models import checkpoint
+from evsr_ros.models.devices import has_bfloat16
 from evsr_ros.models.layers import Conv
 from evsr_ros.models.load import SHIPPED, checkpoint_path, load_model
 from evsr_ros.models.network import EventBatch, Pair
@@ -69,23 +70,25 @@ def test_a_failed_write_keeps_the_old_checkpoint(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="the processor has no bfloat16")
 @pytest.mark.parametrize("relu", [False, True])
 @pytest.mark.parametrize("adds", [False, True])
 @torch.inference_mode()
-def test_a_packed_convolution_gives_the_same(relu, adds):
+def test_a_convolution_packed_for_bfloat16_gives_the_same(relu, adds):
     torch.manual_seed(0)
     layer = Conv(6, 8, (4, 3), (2, 1), 1)
     x = torch.randn(1, 6, 10, 7).contiguous(memory_format=torch.channels_last)
     plus = torch.randn_like(layer(x)) if adds else None
     plain = layer(x, plus, relu)
-    layer.packs = True
-    torch.testing.assert_close(layer(x, plus, relu), plain)
+    layer.bfloat16().pack()
+    packed = layer(x.bfloat16(), plus.bfloat16() if adds else None, relu)
+    torch.testing.assert_close(packed.float(), plain, atol=0.05, rtol=0)
 
 
 def test_a_grown_network_starts_where_the_small_one_ended():
     small = checkpoint.load(checkpoint_path("fast"))
     large = checkpoint.build("realtime", load_recipe("fine").options)
-    checkpoint.grow(large, checkpoint_path("fast"))
+    checkpoint.inherit(large, checkpoint_path("fast"))
     torch.manual_seed(0)
     events = EventBatch(torch.rand(300), torch.randint(1024, (300,)).int(), torch.ones(300))
     pair = Pair(*torch.rand(2, 1, 3, 32, 32), events, torch.full((1, 2), 0.2))
@@ -95,4 +98,13 @@ def test_a_grown_network_starts_where_the_small_one_ended():
     )
     assert (before - after).abs().mean() < 1e-5
     with pytest.raises(ModelError, match="no room"):
-        checkpoint.grow(small, checkpoint_path("fine"))
+        checkpoint.inherit(small, checkpoint_path("fine"))
+
+
+def test_a_part_with_no_room_starts_anew_and_the_others_are_inherited():
+    given = checkpoint.load(checkpoint_path("fast"))
+    network = checkpoint.build("realtime", given.options.model_dump() | {"upscaler_width": 8})
+    fresh = network.upscaler.stem.weight.clone()
+    checkpoint.inherit(network, checkpoint_path("fast"))
+    assert torch.equal(network.upscaler.stem.weight, fresh)
+    torch.testing.assert_close(network.motion.state_dict(), given.motion.state_dict())

@@ -1,6 +1,5 @@
 # The shipped `fine`: the network of `fast`, wider and deeper, for GPUs and replay.
 architecture: realtime
-grow_from: fast
 options:
   motion_widths: [48, 64, 80]
   motion_depth: 2
