@@ -91,3 +91,11 @@ def larger(_: Any, a: Any, b: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *values), *values)
 
     return a(a, a), generate
+
+
+@_intrinsic
+def lane(_: Any, vector: Any, number: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return types.float32(vector, types.intp), generate

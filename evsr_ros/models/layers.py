@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from evsr_ros.kernels.winograd import Winograd
+from evsr_ros.kernels.convolution import Compiled
 
 _LEAK = 0.125
 """Without it, most units of a network this narrow die early in training and never return."""
@@ -28,8 +28,8 @@ class Conv(nn.Conv2d):
         """Lay the weights out for one picture at a time on a CPU. They cannot learn afterwards."""
         if self.weight.dtype == torch.bfloat16:
             self._packed = _OneDnn(self)
-        elif Winograd.suits(self):
-            self._packed = Winograd(self)
+        elif Compiled.suits(self):
+            self._packed = Compiled(self)
 
     def forward(self, x: Tensor, plus: Tensor | None = None, relu: bool = False) -> Tensor:
         if self._packed:

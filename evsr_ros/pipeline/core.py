@@ -28,7 +28,7 @@ Item = Keyframe | Packet | Events | CameraInfo
 
 MAX_INTERVAL_EVENTS = 2**25
 MAX_INTERVAL_EVENTS_LIVE = 2**22
-_FRAMES_AHEAD = 4
+_FRAMES_AHEAD = 8
 _GAP_PERIODS = 1.75
 
 

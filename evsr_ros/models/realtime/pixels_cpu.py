@@ -6,13 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from evsr_ros.kernels import pixel_loops as loops
 from evsr_ros.kernels.enlarge_loops import heighten, widen
-from evsr_ros.kernels.jit import share_threads
+from evsr_ros.kernels.jit import channels_first, channels_last, share_threads
 from evsr_ros.kernels.pixel_loops import Floats, Indices
 from evsr_ros.models.brightness import DARK, LUMA
 from evsr_ros.models.realtime import pixels
@@ -48,16 +47,16 @@ def describe(
     on, off = contrast.numpy()[0]
     known = ends.numpy()[0], seen.numpy()[0], on, off, share.numpy()[0], np.float32(not causal)
     loops.describe(*known, _CONSTANTS, description, carried[0])
-    return _channels_first(description.reshape(height, width // 2, -1)), torch.from_numpy(carried)
+    return channels_first(description.reshape(height, width // 2, -1)), torch.from_numpy(carried)
 
 
 def warp(sources: list[Tensor], flow: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
-    base, flows = carried.numpy()[0, 0], _channels_last(flow)
+    base, flows = carried.numpy()[0, 0], channels_last(flow)
     moved = np.empty((1, len(sources), 3, *base.shape), np.float32)
     misfit = np.empty((*flows.shape[:2], 4 * len(sources)), np.float32)
     for number, padded in enumerate(sources):
         loops.warp(padded.numpy(), flows, 2 * number, base, moved[0, number], misfit, 4 * number)
-    return _channels_first(misfit), torch.from_numpy(moved)
+    return channels_first(misfit), torch.from_numpy(moved)
 
 
 def blend(controls: Tensor, carried: Tensor, moved: Tensor, share: Tensor) -> Tensor:
@@ -65,7 +64,7 @@ def blend(controls: Tensor, carried: Tensor, moved: Tensor, share: Tensor) -> Te
     ycc = np.empty_like(pictures[:1])
     candidates = carried.numpy()[0], pictures[0], pictures[-1]
     gain = np.float32(pixels.RESIDUAL_GAIN)
-    loops.blend(_channels_last(controls), *candidates, share.numpy()[0], gain, ycc[0])
+    loops.blend(channels_last(controls), *candidates, share.numpy()[0], gain, ycc[0])
     return torch.from_numpy(ycc)
 
 
@@ -86,7 +85,7 @@ def finish(
     widen(ycc.contiguous().numpy()[0], strength, _GREEN, across, across_weights, wide)
     flat = [*(detail.numpy().ravel() for detail in details), *[_GREEN] * (3 - len(details))]
     zoom = np.array([size[1] / width, size[0] / height], np.float32)
-    moves = len(details), _channels_last(flow), _channels_last(gates), zoom
+    moves = len(details), channels_last(flow), channels_last(gates), zoom
     image = np.empty((*size, channels), np.uint8)
     heighten(wide, down, down_weights, bands, columns, *flat, *moves, image.reshape(size[0], -1))
     return torch.from_numpy(image)
@@ -100,11 +99,3 @@ def _plan(inputs: int, outputs: int) -> tuple[Indices, Floats, Indices]:
     weights = np.array([loops.cubic(t) for t in (place % 1).astype(np.float32)], np.float32)
     cells = pixels.cells(inputs, outputs, torch.device("cpu")).numpy().astype(np.int32)
     return starts, weights, cells.searchsorted(np.arange(cells[-1] + 2)).astype(np.int32)
-
-
-def _channels_last(x: Tensor) -> Floats:
-    return np.ascontiguousarray(x.numpy()[0].transpose(1, 2, 0))
-
-
-def _channels_first(x: NDArray[np.float32]) -> Tensor:
-    return torch.from_numpy(x[None]).permute(0, 3, 1, 2)
