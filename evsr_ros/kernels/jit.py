@@ -14,7 +14,7 @@ numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ign
 _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": True, "error_model": "numpy"}
 serial = numba.njit(**_OPTIONS)
 parallel = numba.njit(parallel=True, **_OPTIONS)
-inlined = numba.njit(forceinline=True, _nrt=False, **_OPTIONS)
+inlined = numba.njit(**_OPTIONS | {"forceinline": True, "_nrt": False})
 """For helpers that allocate nothing: they do not count references to their arrays."""
 
 

@@ -27,6 +27,8 @@ _LEAD_S = 0.05
 """Frames are rendered no earlier than this before their time, which bounds those in store."""
 _OVERLOADED_SHARE = 0.1
 """Of `max_delay_s`. A lasting overload should cost `predict` frames, and not its freshness."""
+_STALE_SHARE, _WARY_S = 0.5, 1.0
+"""A predicted frame this late, of `max_delay_s`, shows an overload, which is expected to last."""
 _CLOSING_S = 5.0
 
 
@@ -53,6 +55,7 @@ class LivePipeline:
         self._entry: Entry | None = None
         self._started: deque[tuple[Future[Frame], Instant, float]] = deque()
         self._idle_s = self._rendered_s = self._interval_ready_s = time.monotonic()
+        self._wary_until_s = 0.0
 
         # On the worker, and only there: OpenMP keeps a pool for each thread that uses torch, and
         # once it has more threads than cores it lets them sleep, which doubles a model's time.
@@ -165,8 +168,11 @@ class LivePipeline:
                 self._input_came.wait(min(early_s, _POLL_S))
                 return
         now_s, limit_s = time.monotonic(), self._max_delay_s
-        if phase is None and self._is_behind():
-            limit_s *= _OVERLOADED_SHARE
+        if phase is None:
+            if self._is_behind() or now_s - ready_s > limit_s * _STALE_SHARE:
+                self._wary_until_s = now_s + _WARY_S
+            if now_s < self._wary_until_s:
+                limit_s *= _OVERLOADED_SHARE
         # However slow the model is, some frames must come out.
         is_spared = phase not in (None, 1) and not self._thinner.keeps()
         if (

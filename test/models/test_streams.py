@@ -188,6 +188,18 @@ def test_only_live_predict_goes_on_without_the_newest_motion(monkeypatch):
     assert 0 < np.abs(hurried - patient.result().image.astype(float)).mean() < 2
 
 
+def test_motion_is_not_found_while_only_keyframes_are_shown(monkeypatch):
+    searches, search = [], realtime.search_flow
+    monkeypatch.setattr(realtime, "search_flow", lambda *pair: searches.append(1) or search(*pair))
+    keyframes, events = scene()
+    stream = stream_of("fast", "interpolate", keyframes[:3], events, 3)
+    stream.render(2 * PERIOD_NS)
+    assert not searches
+    for early_ns in (10_000_000, 5_000_000):
+        stream.render(2 * PERIOD_NS - early_ns)
+    assert len(searches) == 1
+
+
 @pytest.mark.parametrize("mode", ["interpolate", "predict"])
 @pytest.mark.parametrize("name", CAUSAL)
 def test_the_torch_steps_that_a_gpu_runs_give_the_same_frames(name, mode, monkeypatch):

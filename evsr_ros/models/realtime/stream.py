@@ -21,13 +21,13 @@ from evsr_ros.models.realtime.renderer import Context
 from evsr_ros.models.realtime.tally import TallyStream
 from evsr_ros.models.timeline import Layout, Outputs
 
-_EARLY_PHASE = 0.4
-"""Until then, a hurried `predict` makes do with the motion of the interval before."""
-
 
 class RealtimeStream(TallyStream):
-    _context: Future[Context]
-    _earlier: Context | None
+    _find_motion: Callable[[], Context]
+    _context: Future[Context] | None = None
+    _used_motion = False
+    _earlier: Context | None = None
+    """What a hurried `predict` makes do with until the motion of the last interval is found."""
 
     def __init__(self, network: RealtimeNet, layout: Layout, contrast: Contrast | None) -> None:
         super().__init__(layout, contrast)
@@ -55,35 +55,46 @@ class RealtimeStream(TallyStream):
         def find_motion() -> Context:
             return motion(rows | {"guess": search_flow(before[:, :1], ycc[:, :1], causal)})
 
-        # Keyframes that no instant waits for must not pile up behind the lanes.
-        self._earlier = self._context.result() if self._sources else None
+        self._find_motion = find_motion
         self._sources = ([*self._sources, self.steps.source(ycc)] * 2)[-kept:]
-        if self.layout.size == self.layout.shape[:2]:
-            (self._context,) = lanes.submit_first(find_motion)
-            return
-        find_detail = partial(self._detail, ycc)
-        if self.layout.hurried:  # In one lane, so that the other goes on with the instants.
-            detail, self._context = lanes.submit_first(find_detail, find_motion)
-        else:
-            (detail,) = lanes.submit_first(find_detail)
-            (self._context,) = lanes.submit_first(find_motion)
-        self._details = ([*self._details, detail] * 2)[-kept:]
+        for detail in self._details[:1]:  # Keyframes must not pile up behind the lanes.
+            detail.result()
+        enlarges = self.layout.size != self.layout.shape[:2]
+        jobs: list[Callable[[], Any]] = [partial(self._detail, ycc)] * enlarges
+        if not self.layout.hurried:
+            started, self._context = lanes.submit_first(*jobs), None
+            if self._used_motion:  # Otherwise it waits for an instant, and often none comes.
+                self._motion_found()
+            self._used_motion = False
+        elif self._context is None or self._context.done():
+            self._earlier = self._context and self._context.result()
+            # In one lane, so that the other goes on with the instants.
+            *started, self._context = lanes.submit_first(*jobs, find_motion)
+        else:  # The motion that is still being found must serve this interval too.
+            started = lanes.submit_first(*jobs)
+        self._details = ([*self._details, *started] * 2)[-kept:]
+
+    def _motion_found(self) -> Callable[[], Context]:
+        """Start on the motion, unless that has been done. A lane calls the result."""
+        self._used_motion = True
+        if self._context is None:
+            (self._context,) = self.layout.lanes.submit_first(self._find_motion)
+        latest, earlier = self._context, self._earlier
+        return lambda: earlier if earlier and not latest.done() else latest.result()
 
     def _job(self, stamp_ns: int, extras: bool) -> Callable[[], Outputs]:
         # A keyframe is shown as it came, with all of its detail.
         which = {self.start_ns: 0, self.end_ns: -1}.get(stamp_ns)
-        latest, sources, details = self._context, self._sources, self._details
-        keyframes, phase, now = self.keyframes, self.phase(stamp_ns), []
-        stand_in = self._earlier if self.layout.hurried and phase < _EARLY_PHASE else None
+        sources, details, keyframes, now = self._sources, self._details, self.keyframes, []
         if which is None or extras:
-            time = self.thresholds.new_full((1,), phase)
+            context = self._motion_found()
+            time = self.thresholds.new_full((1,), self.phase(stamp_ns))
             now = [self.ends, self.seen(stamp_ns).clone(), self.thresholds, time]
 
         def render() -> Outputs:
             picture = velocity = error = None
             if now:
-                context = stand_in if stand_in and not latest.done() else latest.result()
-                picture, velocity, error = self._instant(context, sources, *now)
+                picture, velocity, error = self._instant(context(), sources, *now)
             found = [detail.result() for detail in details]
             if which is None:
                 return self._finish(picture, found), velocity, error
