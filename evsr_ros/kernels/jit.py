@@ -14,7 +14,8 @@ numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ign
 _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": True, "error_model": "numpy"}
 serial = numba.njit(**_OPTIONS)
 parallel = numba.njit(parallel=True, **_OPTIONS)
-inlined = numba.njit(**_OPTIONS | {"forceinline": True, "_nrt": False})
+_HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "forceinline": True, "_nrt": False}
+inlined = numba.njit(**_HELPER_OPTIONS)
 """For helpers that allocate nothing: they do not count references to their arrays."""
 
 

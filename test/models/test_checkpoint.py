@@ -6,8 +6,7 @@ from safetensors.torch import save_file
 
 from evsr_ros.errors import ModelError, OutputError
 from evsr_ros.models import checkpoint
-from evsr_ros.models.devices import has_bfloat16
-from evsr_ros.models.layers import Conv
+from evsr_ros.models.layers import Conv, _OneDnn
 from evsr_ros.models.load import SHIPPED, checkpoint_path, load_model
 from evsr_ros.models.network import EventBatch, Pair
 from evsr_ros.training.recipe import Recipe, load_recipe
@@ -70,19 +69,17 @@ def test_a_failed_write_keeps_the_old_checkpoint(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
-@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="the processor has no bfloat16")
 @pytest.mark.parametrize("relu", [False, True])
 @pytest.mark.parametrize("adds", [False, True])
 @torch.inference_mode()
-def test_a_convolution_packed_for_bfloat16_gives_the_same(relu, adds):
+def test_a_convolution_packed_for_onednn_gives_the_same(relu, adds):
     torch.manual_seed(0)
     layer = Conv(6, 8, (4, 3), (2, 1), 1)
     x = torch.randn(1, 6, 10, 7).contiguous(memory_format=torch.channels_last)
     plus = torch.randn_like(layer(x)) if adds else None
     plain = layer(x, plus, relu)
-    layer.bfloat16().pack()
-    packed = layer(x.bfloat16(), plus.bfloat16() if adds else None, relu)
-    torch.testing.assert_close(packed.float(), plain, atol=0.05, rtol=0)
+    layer._packed = _OneDnn(layer)  # As `pack` does in bfloat16, which few processors have.
+    torch.testing.assert_close(layer(x, plus, relu), plain)
 
 
 def test_a_grown_network_starts_where_the_small_one_ended():

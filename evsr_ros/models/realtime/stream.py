@@ -67,7 +67,7 @@ class RealtimeStream(TallyStream):
                 self._motion_found()
             self._used_motion = False
         elif self._context is None or self._context.done():
-            self._earlier = self._context and self._context.result()
+            self._earlier = self._context.result() if self._context else None
             # In one lane, so that the other goes on with the instants.
             *started, self._context = lanes.submit_first(*jobs, find_motion)
         else:  # The motion that is still being found must serve this interval too.
