@@ -29,6 +29,8 @@ _OVERLOADED_SHARE = 0.1
 """Of `max_delay_s`. A lasting overload should cost `predict` frames, and not its freshness."""
 _STALE_SHARE, _WARY_S = 0.5, 1.0
 """A predicted frame this late, of `max_delay_s`, shows an overload, which is expected to last."""
+_QUEUED_PER_LANE = 4
+"""In `interpolate`, so that the next keyframe's work can start beside an interval's frames."""
 _CLOSING_S = 5.0
 
 
@@ -132,7 +134,8 @@ class LivePipeline:
 
     def _step(self) -> bool:
         """Take a keyframe or serve an instant. False if there is nothing to do."""
-        self._hand_over(self._pipeline.model.lanes)
+        interpolates = self._started and self._started[-1][1].phase is not None
+        self._hand_over(self._pipeline.model.lanes * (_QUEUED_PER_LANE if interpolates else 1))
         pipeline, overdue_s = self._pipeline, self._overdue_s()
         pipeline.with_flow, pipeline.with_events = self.with_flow, self.with_events
         pipeline.with_confidence = self.with_confidence

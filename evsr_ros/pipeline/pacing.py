@@ -13,7 +13,7 @@ _MOST_SLACK = 0.25
 """The share of a period that frames may be held back, to absorb the input's jitter."""
 _CATCH_UP = 0.02
 """The share of a period that each interval gains on that slack."""
-_HARMLESS_LAG = 0.3
+_HARMLESS_LAG = 0.5
 """Of `max_delay_s`."""
 _LEARNING, _LEAST_SHARE = 0.1, 0.05
 
