@@ -96,7 +96,10 @@ def test_an_existing_output_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_leaves_nothing(tmp_path, monkeypatch, number):
+def test_an_interrupted_run_leaves_nothing(tmp_path, monkeypatch, request, number):
+    # A shell starts its background jobs with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(Pipeline, "_start_rest", lambda _: signal.raise_signal(number))
     assert process(tmp_path, short(), "out") == 130
     assert names(tmp_path) == ["in"]
