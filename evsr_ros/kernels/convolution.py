@@ -12,14 +12,12 @@ import numpy as np
 import torch
 from numba import prange
 from numpy import uint64 as u64
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from evsr_ros.kernels.jit import channels_first, channels_last, inlined, parallel, share_threads
+from evsr_ros.kernels.pixel_loops import Floats
 from evsr_ros.kernels.vectors import filler, lane, larger, loader, store
-
-Floats = NDArray[np.float32]
 
 _RUN, _WIDE = 8, 16
 """Channels in a vector of the transforms, and of the products."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import cv2
@@ -90,12 +89,10 @@ def search_flow(luma0: Tensor, luma1: Tensor, causal: bool) -> Tensor:
         field = dis_field(first, second, quick=True)
         return cv2.resize(field, size, interpolation=cv2.INTER_AREA) / 2
 
-    def guess(pair: NDArray[np.uint8]) -> NDArray[Any]:
-        back = halfway(pair[1], pair[0])
-        return np.dstack([back, -back if causal else halfway(pair[0], pair[1])])
-
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        guesses = [*(pool.map if len(greys) > 1 else map)(guess, greys)]
+    guesses = []
+    for first, second in greys:
+        back = halfway(second, first)
+        guesses.append(np.dstack([back, -back if causal else halfway(first, second)]))
     return torch.from_numpy(np.stack(guesses)).to(luma0.device).permute(0, 3, 1, 2).contiguous()
 
 
